@@ -1,0 +1,42 @@
+"""Optimize and sample functions that can only be evaluated."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ._core import VERSION as __version__  # noqa: N811
+from ._objective import Compiled
+from ._optimizer import Optimizer
+from ._result import Result, Stop
+from ._search import maximize, minimize
+from .methods import EM
+from .spaces import Bits, Reals
+
+if TYPE_CHECKING:
+    from . import baselines, problems
+
+from . import methods, models, weights
+
+__all__ = [
+    "EM",
+    "Bits",
+    "Compiled",
+    "Optimizer",
+    "Reals",
+    "Result",
+    "Stop",
+    "__version__",
+    "baselines",
+    "maximize",
+    "methods",
+    "minimize",
+    "models",
+    "problems",
+    "weights",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in ("baselines", "problems"):
+            return import_module(f".{name}", __name__)
+        raise AttributeError(f"module 'popem' has no attribute {name!r}")

@@ -1,0 +1,97 @@
+"""Checks on arguments, each naming the argument and what came."""
+
+import math
+import os
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from ._types import Floats, Seed
+
+#: The most memory that one population or one model may take.
+MEMORY_LIMIT = 4 << 30
+
+
+def whole(name: str, value: Any, least: int = 1, most: float = 2**63 - 1) -> int:
+    """An integer in a range; `1e6` counts as one."""
+    if type(value) is not int:
+        if isinstance(value, bool) or not isinstance(value, Real):
+            raise TypeError(f"{name} must be a whole number, not {value!r}")
+        if not isinstance(value, Integral) and not float(value).is_integer():
+            raise ValueError(f"{name} must be a whole number, not {value!r}")
+        value = math.floor(value)
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value:,}")
+    if value > most:
+        raise ValueError(f"{name} must be at most {most:,}, not {value:,}")
+    return int(value)
+
+
+def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    """A number from `low` to `high`, ends included."""
+    if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not low <= float(value) <= high:
+        raise ValueError(f"{name} must lie from {low:g} to {high:g}, not {value!r}")
+    return float(value)
+
+
+def positive(name: str, value: Any, high: float = 1e300) -> float:
+    if number(name, value, 0, high) == 0:
+        raise ValueError(f"{name} must be above 0")
+    return float(value)
+
+
+def one_of(name: str, value: Any, options: Iterable[str]) -> None:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+
+
+def finite(name: str, values: Any) -> Floats:
+    """A new array of finite floats."""
+    try:
+        array = np.array(values, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of numbers: {error}") from None
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, but holds {array[~np.isfinite(array)][0]}")
+    return array
+
+
+def weights_for(count: int, weights: Any, name: str = "weights") -> Floats:
+    """One weight a point, summing to 1; equal if none are given."""
+    if count == 0:
+        raise ValueError("there are no points to fit")
+    if weights is None:
+        return np.full(count, 1 / count)
+    array = finite(name, weights)
+    if array.shape != (count,):
+        raise ValueError(f"{name} must have shape ({count},), not {array.shape}")
+    if array.min() < 0 or array.max() == 0:
+        raise ValueError(f"{name} must be at least 0, and not all 0")
+    array /= array.max()
+    return array / array.sum()
+
+
+def fits_in_memory(what: str, size: float, alternative: str) -> None:
+    if size > MEMORY_LIMIT:
+        raise ValueError(
+            f"{what} would take {size / 2**30:,.0f} GiB, past the limit of "
+            f"{MEMORY_LIMIT >> 30} GiB; {alternative}"
+        )
+
+
+def settled_seed(seed: Seed) -> int:
+    """The seed itself, or a fresh one small enough to survive JSON."""
+    if seed is None:
+        return int.from_bytes(os.urandom(6))
+    if type(seed) is not int and isinstance(seed, np.random.Generator):
+        return int(seed.integers(2**63))
+    return whole("seed", seed, 0, 2**64 - 1)
+
+
+def read_only(array: Any) -> Any:
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,40 @@
+"""A progress bar that appears only once a run is slow."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+_DELAY = 1.0
+
+
+def _has_audience() -> bool:
+    is_terminal = sys.stderr is not None and sys.stderr.isatty()
+    return is_terminal or "ipykernel" in sys.modules
+
+
+class Progress:
+    """`wanted` is True for a bar at once, False for none, and None for one where it helps."""
+
+    def __init__(self, wanted: bool | None, total: int | None) -> None:
+        self.wanted, self.total = wanted, total
+        self.started = time.monotonic()
+        self.bar: Any = None
+
+    def update(self, status: Callable[[], tuple[int, str]]) -> None:
+        """`status` gives the count of evaluations and a remark."""
+        if self.wanted is None and time.monotonic() - self.started > _DELAY:
+            self.wanted = _has_audience()
+        if not self.wanted:
+            return
+        count, remark = status()
+        if self.bar is None:
+            from tqdm import tqdm
+
+            self.bar = tqdm(total=self.total, initial=count, unit=" evals", unit_scale=True)
+        self.bar.set_postfix_str(remark, refresh=False)
+        self.bar.update(count - self.bar.n)
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()

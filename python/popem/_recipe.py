@@ -1,0 +1,17 @@
+"""The base of objects that only describe what a run should do."""
+
+import numpy as np
+
+
+class Recipe:
+    """Shown by its public attributes. A run never changes one."""
+
+    def __repr__(self) -> str:
+        shown = (
+            f"{name}=<{'x'.join(map(str, value.shape))} array>"
+            if isinstance(value, np.ndarray) and value.size > 8
+            else f"{name}={value!r}"
+            for name, value in vars(self).items()
+            if value is not None and not name.startswith("_")
+        )
+        return f"{type(self).__name__}({', '.join(shown)})"

@@ -1,0 +1,90 @@
+"""The core's driver, set up from the user's arguments. `Optimizer` and `maximize` both step one."""
+
+from typing import Any
+
+import numpy as np
+
+from . import _core, methods
+from ._checks import number, one_of, settled_seed, whole
+from ._result import Result, Stop
+from ._types import Array, Direction
+from .methods._base import Setting
+from .models._adapter import Adapter
+from .spaces import Space
+
+#: Points drawn from an `x0` model that the method cannot take as its own.
+_SAMPLED_STARTS = 32
+
+
+class Run:
+    def __init__(
+        self,
+        space: Any,
+        direction: Direction,
+        *,
+        method: Any,
+        max_evals: int | None,
+        max_seconds: float | None,
+        max_generations: int | None,
+        target: float | None,
+        x0: Any,
+        seed: Any,
+        batch_size: int | None,
+        threads: int | None,
+        vectorized: bool = False,
+        logs: bool = True,
+    ) -> None:
+        if not isinstance(space, Space):
+            raise TypeError(f"expected a space such as popem.Bits(10), not {space!r:.80}")
+        one_of("direction", direction, ("maximize", "minimize"))
+        self.space, self.direction, self.logs = space, direction, logs
+        self.sign = 1.0 if direction == "maximize" else -1.0
+        self.seed = settled_seed(seed)
+        self.target = None if target is None else number("target", target)
+        self.limits = {
+            "max_evals": _optional_count("max_evals", max_evals),
+            "max_generations": _optional_count("max_generations", max_generations),
+            "max_seconds": None if max_seconds is None else number("max_seconds", max_seconds, 0),
+            "target": None if self.target is None else self.sign * self.target,
+        }
+        start_model = x0 if hasattr(x0, "sample") and hasattr(x0, "fit") else None
+        starts = self._start_rows(x0, start_model)
+        batch_size = _optional_count("batch_size", batch_size)
+        setting = Setting(space, direction, self.seed, batch_size, vectorized, starts, start_model)
+        plan = methods.resolve(method, space)._plan(setting)
+        self.model, self.batch_size = plan.model, plan.batch_size
+
+        layout = space._layout()
+        recipe = {
+            "space": space._data(starts),
+            "seed": self.seed,
+            "batch_size": plan.batch_size,
+            "strategy": plan.strategy,
+            "starts": _core.to_points(None if plan.took_start_model else starts, layout),
+            "logs": logs,
+        }
+        threads = None if threads is None else whole("threads", threads, 1, 4096)
+        self.driver = _core.Driver(recipe, layout, self.limits, threads)
+        if isinstance(plan.model, Adapter):
+            self.driver.attach_model(plan.model, plan.model.layout())
+        if plan.weigh:
+            self.driver.attach_weighting(plan.weigh)
+
+    def _start_rows(self, x0: Any, model: Any) -> Array | None:
+        if x0 is None:
+            return None
+        if isinstance(x0, Result):
+            raise TypeError("x0 takes a result's x or model, not the result")
+        if model is not None:
+            return Adapter(model, self.space).sample(_SAMPLED_STARTS, self.seed)
+        rows = np.array(self.space._rows(x0, "x0"))
+        if len(rows) == 0:
+            raise ValueError("x0 holds no points")
+        return rows
+
+    def result(self, stop: str | None, fitted: bool = True) -> Result:
+        return Result(self, self.driver.report(fitted), Stop(stop) if stop else None)
+
+
+def _optional_count(name: str, value: int | None) -> int | None:
+    return None if value is None else whole(name, value)

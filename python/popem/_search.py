@@ -1,0 +1,123 @@
+"""`maximize` and `minimize`."""
+
+import contextlib
+import inspect
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec
+
+from ._objective import Compiled, evaluator_for, is_native, space_for
+from ._progress import Progress
+from ._result import Result, Stop
+from ._run import Run
+from ._types import Direction, Seed
+from .methods import Method
+from .spaces import Space
+
+_Parameters = ParamSpec("_Parameters")
+
+
+def search(
+    direction: Direction,
+    objective: Callable[..., Any] | Compiled,
+    space: Space | None = None,
+    *,
+    method: str | Method | None = None,
+    max_evals: int | None = None,
+    max_seconds: float | None = None,
+    max_generations: int | None = None,
+    target: float | None = None,
+    x0: Any = None,
+    args: tuple[Any, ...] = (),
+    seed: Seed = None,
+    vectorized: bool = False,
+    batch_size: int | None = None,
+    threads: int | None = None,
+    callback: Callable[[Result], Any] | None = None,
+    progress: bool | None = None,
+) -> Result:
+    """Search a space for the point with the {best} value of the objective.
+
+    With no limit, the run ends when it stops improving. An exception from the objective, or
+    Ctrl-C, reaches the caller with the work so far as its `popem_result`.
+
+    Args:
+        objective: A function of a point, a `Compiled` function, or one of `popem.problems`.
+        space: What the objective receives. A built-in problem brings its own.
+        method: A name, one of `popem.methods`, or an `EM`. The default needs no tuning.
+        max_evals: The most points to evaluate.
+        max_seconds: The time after which no further evaluation starts.
+        max_generations: The most generations to run.
+        target: A value good enough to stop at, once the batch that reached it is finished.
+        x0: A point, points or a model to start from. Points are evaluated first.
+        args: Further arguments of the objective.
+        seed: With `batch_size`, it fixes the result. By default one is drawn and reported.
+        vectorized: Whether the objective takes many points, one a row, and returns their values.
+        batch_size: Points asked at a time. By default a generation or, for a method with no
+            population, 1 (64 if `vectorized`).
+        threads: The most threads to use; by default all cores, where that pays. A Python
+            objective is called from the caller's thread only.
+        callback: Called with the `Result` so far after each generation; True stops the run.
+        progress: True shows a progress bar and False hides it. By default a terminal or
+            notebook gets one after a second.
+    """
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be callable, not {callback!r}")
+    run = Run(
+        space_for(objective, space, direction),
+        direction,
+        method=method,
+        max_evals=max_evals,
+        max_seconds=max_seconds,
+        max_generations=max_generations,
+        target=target,
+        x0=x0,
+        seed=seed,
+        batch_size=batch_size,
+        threads=threads,
+        vectorized=bool(vectorized),
+        logs=not is_native(objective),
+    )
+    evaluator = evaluator_for(objective, run.space, run.sign, args, bool(vectorized), threads)
+    bar = Progress(progress, max_evals)
+
+    def status() -> tuple[int, str]:
+        so_far = run.result(None, fitted=False)
+        return so_far.nfev, f"best {so_far.fun:.8g}"
+
+    try:
+        stop, generations = None, run.driver.generations
+        while stop is None:
+            stop = run.driver.advance(evaluator, callback is not None)
+            bar.update(status)
+            if callback is not None and run.driver.generations > generations:
+                generations = run.driver.generations
+                if callback(run.result(None)):
+                    stop = Stop.CALLBACK
+        return run.result(stop)
+    except BaseException as error:
+        # The user's exception class may forbid new attributes; it must still get through.
+        with contextlib.suppress(AttributeError):
+            error.popem_result = run.result(Stop.INTERRUPTED, fitted=False)  # type: ignore[attr-defined]
+        raise
+    finally:
+        bar.close()
+
+
+def _directed(
+    function: Callable[Concatenate[Direction, _Parameters], Result], direction: Direction, best: str
+) -> Callable[_Parameters, Result]:
+    """`function` as a verb, so that its keywords are spelled out once."""
+
+    def verb(*args: _Parameters.args, **keywords: _Parameters.kwargs) -> Result:
+        return function(direction, *args, **keywords)
+
+    signature = inspect.signature(function)
+    parameters = list(signature.parameters.values())[1:]
+    verb.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    verb.__name__ = verb.__qualname__ = direction
+    verb.__doc__ = (function.__doc__ or "").replace("{best}", best)
+    return verb
+
+
+maximize = _directed(search, "maximize", "highest")
+minimize = _directed(search, "minimize", "lowest")

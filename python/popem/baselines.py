@@ -1,0 +1,201 @@
+"""The main algorithms again in plain, vectorized NumPy: something to time and test popem against.
+
+Each search takes a function from a boolean matrix to a value a row, and maximizes it.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ._types import Array, Floats
+
+Objective = Callable[[Array], Array]
+
+
+class Outcome(NamedTuple):
+    """The best point, its value, the evaluations spent, and the last model's parameters."""
+
+    x: Array
+    fun: float
+    nfev: int
+    model: Any
+
+
+def one_max(points: Array) -> Array:
+    """The number of ones in each row."""
+    counts: Array = np.count_nonzero(points, axis=1)
+    return counts
+
+
+def _run_lengths(points: Array, end: int) -> Array:
+    """The length of the run of equal bits at the start (`end=0`) or the end (-1) of each row."""
+    breaks = points != points[:, end, None]
+    lengths = (breaks[:, ::-1] if end else breaks).argmax(axis=1)
+    return np.where(lengths == 0, points.shape[1], lengths)
+
+
+def four_peaks(points: Array, threshold: int) -> Array:
+    """Eq. 44."""
+    rows, n = np.arange(len(points)), points.shape[1]
+    head, tail = points.argmax(axis=1), points[:, ::-1].argmin(axis=1)
+    head[points[rows, head] == 0] = n
+    tail[points[rows, n - 1 - tail] == 1] = n
+    values: Array = np.maximum(head, tail) + n * (np.minimum(head, tail) > threshold)
+    return values
+
+
+def six_peaks(points: Array, threshold: int) -> Array:
+    """Eq. 45."""
+    head, tail = _run_lengths(points, 0), _run_lengths(points, -1)
+    bonus = (np.minimum(head, tail) > threshold) & (points[:, 0] != points[:, -1])
+    values: Array = np.maximum(head, tail) + points.shape[1] * bonus
+    return values
+
+
+def _loop(
+    objective: Objective,
+    model: Any,
+    sample: Callable[[Any], Array],
+    fit: Callable[[Any, Array], Any],
+    generations: int,
+    keep: float,
+) -> Outcome:
+    best_point, best, evaluations = np.empty(0), -np.inf, 0
+    for _ in range(generations):
+        points = sample(model)
+        values = objective(points)
+        evaluations += len(points)
+        leader = values.argmax()
+        if values[leader] > best:
+            best_point, best = points[leader].copy(), float(values[leader])
+        dropped = len(points) - max(1, round(keep * len(points)))
+        model = fit(model, points[np.argpartition(values, dropped)[dropped:]])
+    return Outcome(best_point, best, evaluations, model)
+
+
+def umda(
+    objective: Objective,
+    n: int,
+    *,
+    population: int = 1000,
+    generations: int = 100,
+    keep: float = 0.5,
+    learning_rate: float = 1.0,
+    margin: float | None = None,
+    seed: int | None = None,
+) -> Outcome:
+    """UMDA or, with a learning rate below 1, PBIL and the cross-entropy method."""
+    rng, edge = np.random.default_rng(seed), 0.5 / n if margin is None else margin
+
+    def sample(probabilities: Array) -> Array:
+        return rng.random((population, n), np.float32) < probabilities
+
+    def fit(probabilities: Array, chosen: Array) -> Any:
+        means = chosen.mean(axis=0, dtype=np.float32)
+        return (probabilities + learning_rate * (means - probabilities)).clip(edge, 1 - edge)
+
+    return _loop(objective, np.full(n, 0.5, np.float32), sample, fit, generations, keep)
+
+
+def mixture_step(
+    shares: Floats, probabilities: Floats, points: Array, weights: Array, margin: float
+) -> tuple[Floats, Floats]:
+    """One weighted EM step for a Bernoulli mixture; `points` are floats."""
+    log_off = np.log1p(-probabilities)
+    logs = (np.log(probabilities) - log_off) @ points.T
+    logs += (log_off.sum(axis=1) + np.log(shares))[:, None]
+    # The floor keeps subnormal numbers, which are very slow, out of the products.
+    responsibilities = np.exp(np.maximum(logs - logs.max(axis=0), -50))
+    responsibilities *= weights / responsibilities.sum(axis=0)
+    masses = responsibilities.sum(axis=1)
+    return masses, (responsibilities @ points / masses[:, None]).clip(margin, 1 - margin)
+
+
+def mixture(
+    objective: Objective,
+    n: int,
+    *,
+    components: int = 5,
+    population: int = 1000,
+    generations: int = 100,
+    keep: float = 0.5,
+    steps: int = 3,
+    margin: float | None = None,
+    seed: int | None = None,
+) -> Outcome:
+    """The Bernoulli mixture; its model is the pair (weights, probabilities)."""
+    rng, edge = np.random.default_rng(seed), 0.5 / n if margin is None else margin
+
+    def sample(model: Any) -> Any:
+        picks = np.cumsum(model[0][:-1]).searchsorted(rng.random(population))
+        return rng.random((population, n), np.float32) < model[1][picks]
+
+    def fit(model: Any, chosen: Array) -> Any:
+        points, weights = chosen.astype(np.float32), np.full(len(chosen), 1 / len(chosen), "f4")
+        for _ in range(steps):
+            model = mixture_step(model[0], model[1], points, weights, edge)
+        return model
+
+    start = np.full(components, 1 / components, "f4"), rng.uniform(0.4, 0.6, (components, n))
+    return _loop(objective, (start[0], start[1].astype("f4")), sample, fit, generations, keep)
+
+
+def ga(
+    objective: Objective,
+    n: int,
+    *,
+    population: int = 1000,
+    generations: int = 100,
+    keep: float = 0.3,
+    crossover: Literal["uniform", "one-point"] | None = "uniform",
+    mutation_rate: float | None = None,
+    seed: int | None = None,
+) -> Outcome:
+    """The genetic algorithm or, with no crossover, the population hill-climber."""
+    rng, rate = np.random.default_rng(seed), 1 / n if mutation_rate is None else mutation_rate
+
+    def coins() -> Array:
+        octets = rng.integers(256, size=(population, -(-n // 8)), dtype=np.uint8)
+        return np.unpackbits(octets, axis=1, count=n).view(bool)
+
+    def sample(parents: Array | None) -> Array:
+        if parents is None:
+            return coins()
+        children: Array = parents[rng.integers(len(parents), size=population)]
+        if crossover:
+            cuts = rng.integers(1, max(n, 2), (population, 1))
+            swapped = coins() if crossover == "uniform" else np.arange(n) >= cuts
+            children ^= swapped & (children ^ parents[rng.integers(len(parents), size=population)])
+        flips = rng.integers(children.size, size=rng.binomial(children.size, rate))
+        children.reshape(-1)[flips] ^= True
+        return children
+
+    return _loop(objective, None, sample, lambda _, chosen: chosen, generations, keep)
+
+
+def annealing(
+    objective: Objective,
+    n: int,
+    *,
+    steps: int = 10_000,
+    temperatures: tuple[float, float] = (1.0, 0.05),
+    seed: int | None = None,
+) -> Outcome:
+    """One round of simulated annealing, which is sequential: the objective gets a row at a time."""
+    rng = np.random.default_rng(seed)
+    point = rng.random((1, n)) < 0.5
+    best_point, best = point[0].copy(), float(objective(point)[0])
+    value, allowances = best, np.geomspace(*temperatures, steps) * rng.exponential(size=steps)
+    for bit, allowance in zip(
+        rng.integers(n, size=steps).tolist(), allowances.tolist(), strict=True
+    ):
+        point[0, bit] ^= True
+        proposed = float(objective(point)[0])
+        if proposed < value - allowance:
+            point[0, bit] ^= True
+            continue
+        value = proposed
+        if value > best:
+            best_point, best = point[0].copy(), value
+    return Outcome(best_point, best, steps + 1, None)

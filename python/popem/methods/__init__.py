@@ -1,0 +1,46 @@
+"""Search methods: each is a name for `method=`, and a class that takes its parameters."""
+
+from typing import Any
+
+from ._annealing import Annealing
+from ._base import Method
+from ._em import EM
+from ._presets import PBIL, UMDA, CrossEntropy, GeneticAlgorithm, HillClimbing, Mixture
+
+__all__ = [
+    "EM",
+    "PBIL",
+    "UMDA",
+    "Annealing",
+    "CrossEntropy",
+    "GeneticAlgorithm",
+    "HillClimbing",
+    "Method",
+    "Mixture",
+]
+
+BY_NAME: dict[str, type[Method]] = {
+    "umda": UMDA,
+    "pbil": PBIL,
+    "cross-entropy": CrossEntropy,
+    "mixture": Mixture,
+    "ga": GeneticAlgorithm,
+    "hill-climbing": HillClimbing,
+    "annealing": Annealing,
+}
+
+
+def resolve(method: Any, space: Any) -> Method:
+    """The method that `method=` stands for; an error names those that serve the space."""
+    if method is None:
+        method = "hill-climbing"
+    chosen = BY_NAME.get(method) if isinstance(method, str) else method
+    if isinstance(chosen, type) and chosen in BY_NAME.values():
+        chosen = chosen()
+    if isinstance(chosen, Method) and chosen._serves(space):
+        return chosen
+    if not isinstance(method, str | Method):
+        raise TypeError(f"method must be a name, a class of popem.methods or an EM, not {method!r}")
+    names = ", ".join(repr(name) for name, kind in BY_NAME.items() if kind._serves(space))
+    problem = "is unknown" if chosen is None else "cannot serve this space"
+    raise ValueError(f"method {method!r} {problem}; for {space!r} choose from {names}")

@@ -1,0 +1,43 @@
+"""Simulated annealing."""
+
+from .._checks import positive, whole
+from ..models._kernel import mutation_data
+from ._base import Method, Plan, Setting
+
+
+class Annealing(Method):
+    """Simulated annealing, in rounds that double in length and start from the best point.
+
+    Args:
+        temperatures: The first and the last of each round, in the objective's units. By default
+            they follow the losses that the search meets.
+        steps: Evaluations in the first round; by default 20 a variable.
+        step: On reals, the first step as a share of each range. It then adapts.
+    """
+
+    def __init__(
+        self,
+        *,
+        temperatures: tuple[float, float] | None = None,
+        steps: int | None = None,
+        step: float = 0.1,
+    ) -> None:
+        if temperatures is not None:
+            if not hasattr(temperatures, "__len__") or len(temperatures) != 2:
+                raise ValueError(f"temperatures must be a pair (hot, cold), not {temperatures!r}")
+            hot = positive("the first temperature", temperatures[0])
+            temperatures = (hot, positive("the last temperature", temperatures[1], hot))
+        self.temperatures = temperatures
+        self.steps = None if steps is None else whole("steps", steps)
+        self.step = positive("step", step)
+
+    def _plan(self, setting: Setting) -> Plan:
+        batch_size, generation = setting.small_steps()
+        pair = self.temperatures
+        strategy = {
+            "generation": generation,
+            "mutation": mutation_data(None, self.step, setting.space),
+            "temperatures": pair and {"hot": pair[0], "cold": pair[1]},
+            "steps": self.steps or 20 * setting.space.n * batch_size,
+        }
+        return Plan({"Annealing": strategy}, batch_size)

@@ -1,0 +1,63 @@
+"""What a method is given, and what it hands back to start a run."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .._checks import fits_in_memory
+from .._recipe import Recipe
+from .._types import Array, Data, Direction, Floats
+from ..spaces import Space
+
+#: A method that moves one point at a time takes this many for a vectorized objective.
+VECTOR_BATCH = 64
+#: And it counts at least this many evaluations as a generation.
+SHORTEST_GENERATION = 16
+
+
+class Setting(NamedTuple):
+    space: Space
+    direction: Direction
+    seed: int
+    batch_size: int | None
+    vectorized: bool
+    #: `x0`, as rows or as a model.
+    starts: Array | None
+    start_model: Any
+
+    def whole_batches(self, size: int) -> int:
+        """`size`, rounded up to a multiple of any batch size given."""
+        return -(-size // (self.batch_size or 1)) * (self.batch_size or 1)
+
+    def check_room(self, points: int) -> None:
+        what = f"{points:,} points of {self.space.n:,} variables at once"
+        size = points * (self.space._row_bytes() + 64)
+        fits_in_memory(what, size, "use a smaller population or batch")
+
+    def small_steps(self) -> tuple[int, int]:
+        """The batch size and the generation of a method that has no population."""
+        batch = self.batch_size or (VECTOR_BATCH if self.vectorized else 1)
+        self.check_room(batch)
+        return batch, -(-SHORTEST_GENERATION // batch) * batch
+
+
+class Plan(NamedTuple):
+    strategy: Data
+    batch_size: int
+    #: The starting model, if the method has one: built in, or in an `Adapter`.
+    model: Any = None
+    #: Whether that is the model which `x0` gave. If not, the run starts from samples of it.
+    took_start_model: bool = False
+    #: A weighting written in Python.
+    weigh: Callable[[Floats], Floats] | None = None
+
+
+class Method(Recipe, ABC):
+    """The base of all search methods."""
+
+    @classmethod
+    def _serves(cls, space: Space) -> bool:
+        return True
+
+    @abstractmethod
+    def _plan(self, setting: Setting) -> Plan: ...

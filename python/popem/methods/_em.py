@@ -1,0 +1,122 @@
+"""The one loop, and the base of the methods that are presets of it."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from .._checks import positive, weights_for, whole
+from .._types import Floats
+from ..models import Model
+from ..models._adapter import Adapter
+from ..models._base import CoreModel
+from ..spaces import Space
+from ..weights import Proportional, Quantile, Weighting
+from ._base import Method, Plan, Setting
+
+
+def usual_population(space: Space) -> int:
+    """A few times sqrt(n) ln n, below which drift fixes bits before selection has judged them."""
+    return max(50, round(4 * math.sqrt(space.n) * math.log(space.n)))
+
+
+class EM(Method):
+    """Sample a model, evaluate, weight, fit; repeat.
+
+    Args:
+        model: One of `popem.models`, or any object with `sample` and `fit`.
+        weighting: One of `popem.weights`, or a function from values to weights. By default the
+            best half gets equal weights.
+        population: Points a generation. By default it grows with the number of variables.
+        learning_rate: The share of the way that each fit moves the model.
+        elites: How many of the best points are weighted again with the next generation.
+        niching: If positive, new points join a lasting population by beating the most similar
+            of this many members, and the model is fitted to that population.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        weighting: Callable[[Floats], Any] | None = None,
+        population: int | None = None,
+        *,
+        learning_rate: float = 1.0,
+        elites: int = 0,
+        niching: int = 0,
+    ) -> None:
+        if weighting is not None and (not callable(weighting) or isinstance(weighting, type)):
+            raise TypeError(f"weighting must be a function of values, not {weighting!r}")
+        self.model = model
+        self.weighting = Quantile() if weighting is None else weighting
+        self.population = None if population is None else whole("population", population)
+        self.learning_rate = positive("learning_rate", learning_rate, 1)
+        self.elites = whole("elites", elites, 0)
+        self.niching = whole("niching", niching, 0, 100_000)
+        if self.learning_rate < 1 and isinstance(model, Model) and not model._blends:
+            raise ValueError(f"{type(model).__name__} has no learning rate")
+
+    def _plan(self, setting: Setting) -> Plan:
+        if isinstance(self.weighting, Proportional) and setting.direction == "minimize":
+            raise ValueError(
+                "Proportional weights cannot minimize; use Rank, Quantile or Boltzmann"
+            )
+        space = setting.space
+        population = self.population or setting.whole_batches(usual_population(space))
+        setting.check_room(population + self.elites)
+
+        takes_start = type(setting.start_model) is type(self.model)
+        model = setting.start_model if takes_start else self.model
+        if isinstance(model, Model):
+            model = model._for_run(space, None if takes_start else setting.starts, setting.seed)
+        if not (isinstance(model, CoreModel) and _keeps_core_methods(model)):
+            model = Adapter(model, space, self.learning_rate)
+
+        core_weighting: Any = self.weighting if _is_core_weighting(self.weighting) else None
+        strategy = {
+            "model": {"Foreign": {}} if isinstance(model, Adapter) else model._data(),
+            "weighting": {"Foreign": {}} if core_weighting is None else core_weighting._data(),
+            "population": population,
+            "learning_rate": self.learning_rate,
+            "elites": self.elites,
+            "niching": self.niching,
+        }
+        batch_size = min(setting.batch_size or population, population)
+        weigh = None if core_weighting else partial(_checked_weights, self.weighting)
+        return Plan({"Em": strategy}, batch_size, model, takes_start, weigh)
+
+
+def _keeps_core_methods(model: CoreModel) -> bool:
+    """A subclass that overrides sampling or fitting has to be called in Python."""
+    return type(model).sample is CoreModel.sample and type(model).fit is CoreModel.fit
+
+
+def _is_core_weighting(weighting: Any) -> bool:
+    return type(weighting).__module__ == Weighting.__module__
+
+
+def _checked_weights(weighting: Callable[[Floats], Any], values: Floats) -> Floats:
+    weights = weighting(values)
+    name = f"the weights from {getattr(weighting, '__name__', type(weighting).__name__)}"
+    if weights is None:
+        raise TypeError(f"{name} must be numbers, not None")
+    # On a plateau, a threshold selects nothing; every point then counts equally.
+    is_empty = hasattr(weights, "__len__") and len(weights) == len(values) and not any(weights)
+    return weights_for(len(values), None if is_empty else weights, name)
+
+
+class Preset(Method):
+    """A named choice of the parts of `EM`."""
+
+    def __init__(self, population: int | None) -> None:
+        self.population = None if population is None else whole("population", population)
+
+    def _usual_population(self, space: Space) -> int:
+        return usual_population(space)
+
+    @abstractmethod
+    def _em(self, space: Space, population: int) -> EM: ...
+
+    def _plan(self, setting: Setting) -> Plan:
+        population = self.population or setting.whole_batches(self._usual_population(setting.space))
+        return self._em(setting.space, population)._plan(setting)

@@ -1,0 +1,170 @@
+"""The classic methods, each a choice of model and weighting.
+
+In all of them `population` is the number of points a generation, `keep` is the share of the best
+that the model is fitted to, and `margin` keeps probabilities away from 0 and 1.
+"""
+
+from typing import Literal
+
+from .._checks import positive, whole
+from ..models import Bernoulli, BernoulliMixture, Crossover, Kernel
+from ..spaces import Space
+from ..weights import Quantile, Rank
+from ._em import EM, Preset, usual_population
+
+
+class _IndependentBits(Preset):
+    def __init__(
+        self, population: int | None, keep: float, learning_rate: float, margin: float | None
+    ) -> None:
+        super().__init__(population)
+        self.keep = positive("keep", keep, 1)
+        self.learning_rate = positive("learning_rate", learning_rate, 1)
+        self.margin = Bernoulli(margin=margin).margin
+
+    @classmethod
+    def _serves(cls, space: Space) -> bool:
+        return space._packed
+
+    def _em(self, space: Space, population: int) -> EM:
+        model = Bernoulli(margin=self.margin)
+        return EM(model, Quantile(self.keep), population, learning_rate=self.learning_rate)
+
+
+class UMDA(_IndependentBits):
+    """Independent variables, fitted afresh to the best of each generation (Eq. 37)."""
+
+    def __init__(
+        self, population: int | None = None, *, keep: float = 0.5, margin: float | None = None
+    ) -> None:
+        super().__init__(population, keep, 1.0, margin)
+
+
+class PBIL(_IndependentBits):
+    """Baluja's incremental learning: independent variables, nudged toward the best few."""
+
+    def __init__(
+        self,
+        population: int | None = None,
+        *,
+        keep: float = 0.05,
+        learning_rate: float = 0.1,
+        margin: float | None = None,
+    ) -> None:
+        super().__init__(population, keep, learning_rate, margin)
+
+    def _usual_population(self, space: Space) -> int:
+        # The learning rate averages over generations, so each can be small.
+        return max(50, usual_population(space) // 4)
+
+
+class CrossEntropy(_IndependentBits):
+    """Rubinstein's cross-entropy method (Eq. 39): a small elite, and a smoothed update."""
+
+    def __init__(
+        self,
+        population: int | None = None,
+        *,
+        keep: float = 0.2,
+        learning_rate: float = 0.7,
+        margin: float | None = None,
+    ) -> None:
+        super().__init__(population, keep, learning_rate, margin)
+
+
+class Mixture(Preset):
+    """A mixture of `components`, which can hold several optima, fitted by `steps` EM steps."""
+
+    def __init__(
+        self,
+        components: int = 5,
+        population: int | None = None,
+        *,
+        keep: float = 0.5,
+        steps: int = 3,
+        margin: float | None = None,
+    ) -> None:
+        super().__init__(population)
+        self.components = whole("components", components)
+        self.keep = positive("keep", keep, 1)
+        self.steps = whole("steps", steps)
+        self.margin = Bernoulli(margin=margin).margin
+
+    @classmethod
+    def _serves(cls, space: Space) -> bool:
+        return space._packed
+
+    def _usual_population(self, space: Space) -> int:
+        return self.components * usual_population(space)
+
+    def _em(self, space: Space, population: int) -> EM:
+        model = BernoulliMixture(self.components, steps=self.steps, margin=self.margin)
+        return EM(model, Quantile(self.keep), population)
+
+
+class GeneticAlgorithm(Preset):
+    """Crossover and mutation of the best points (Eqs. 27-29).
+
+    Parents are the best share `keep` or, if `tournament` is given, the winners of tournaments
+    of that size. The best `elites` points stay in the running. `crossover`, `mutation_rate` and
+    `step` are as in `models.Crossover`.
+    """
+
+    def __init__(
+        self,
+        population: int | None = None,
+        *,
+        crossover: Literal["uniform", "one-point"] = "uniform",
+        mutation_rate: float | None = None,
+        step: float = 0.1,
+        keep: float = 0.3,
+        tournament: int | None = None,
+        elites: int = 1,
+    ) -> None:
+        super().__init__(population)
+        model = Crossover(crossover, mutation_rate, step=step)
+        self.crossover, self.mutation_rate, self.step = model.kind, model.mutation_rate, model.step
+        self.keep = positive("keep", keep, 1)
+        self.tournament = None if tournament is None else whole("tournament", tournament)
+        self.elites = whole("elites", elites, 0)
+
+    def _usual_population(self, space: Space) -> int:
+        return 100
+
+    def _em(self, space: Space, population: int) -> EM:
+        model = Crossover(self.crossover, self.mutation_rate, step=self.step)
+        weighting = Rank(self.tournament) if self.tournament else Quantile(self.keep)
+        return EM(model, weighting, population, elites=self.elites)
+
+
+class HillClimbing(Preset):
+    """Mutation of the best points (Eq. 34).
+
+    By default there is one parent, which a child has to match to replace. `keep=0.5` and
+    `elitist=False` give the paper's population climber, whose parents are always replaced.
+    `mutation_rate` and `step` are as in `models.Kernel`.
+    """
+
+    def __init__(
+        self,
+        population: int | None = None,
+        *,
+        mutation_rate: float | None = None,
+        step: float = 0.1,
+        keep: float | None = None,
+        elitist: bool = True,
+    ) -> None:
+        super().__init__(population)
+        model = Kernel(mutation_rate, step=step)
+        self.mutation_rate, self.step = model.mutation_rate, model.step
+        self.keep = None if keep is None else positive("keep", keep, 1)
+        self.elitist = bool(elitist)
+
+    def _usual_population(self, space: Space) -> int:
+        return 10
+
+    def _em(self, space: Space, population: int) -> EM:
+        parents = max(1, round((self.keep or 0) * population))
+        elites = parents if self.elitist else 0
+        model = Kernel(self.mutation_rate, step=self.step)
+        return EM(model, Quantile(parents / (population + elites)), population, elites=elites)

@@ -1,0 +1,11 @@
+"""Probability models of good points.
+
+Each has `sample(n, seed=)` and `fit(points, weights=None)`, which returns a new model, and most
+have `log_prob(points)`. Any class with the first two works in `popem.EM`.
+"""
+
+from ._base import Model
+from ._bernoulli import Bernoulli, BernoulliMixture
+from ._kernel import Crossover, Kernel
+
+__all__ = ["Bernoulli", "BernoulliMixture", "Crossover", "Kernel", "Model"]

@@ -1,0 +1,136 @@
+"""What the built-in models share."""
+
+import copy
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from .. import _core
+from .._checks import fits_in_memory, number, positive, settled_seed, weights_for, whole
+from .._recipe import Recipe
+from .._types import Array, Data, Floats, Seed
+from ..spaces import Bits, Space
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+class Model(Recipe, ABC):
+    """A built-in model. It never changes: fitting returns another."""
+
+    #: Whether a fit can move only part of the way, as a learning rate needs.
+    _blends = True
+
+    @abstractmethod
+    def sample(self, n: int, seed: Seed = None) -> Array:
+        """`n` independent points, one a row."""
+
+    @abstractmethod
+    def fit(self, points: "ArrayLike", weights: "ArrayLike | None" = None) -> Self:
+        """A model fitted to the weighted points, starting from this one."""
+
+    @abstractmethod
+    def _for_run(self, space: Space, starts: Array | None, seed: int) -> Self:
+        """This model with what it leaves open settled for a space, leaning to any starting rows."""
+
+    def _with(self, **changes: Any) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+    def _check_size(self, variables: int, space: Space) -> None:
+        if variables != space.n:
+            raise ValueError(f"{self!r} has {variables} variables, but the space has {space.n}")
+
+    def _unfitted(self) -> ValueError:
+        return ValueError(f"{self!r} has no parameters yet: fit it, or give them")
+
+
+class CoreModel(Model):
+    """A model that the Rust core samples and fits."""
+
+    @abstractmethod
+    def _space(self) -> Space | None:
+        """None until the model has parameters."""
+
+    @abstractmethod
+    def _sized(self, space: Space, seed: int) -> Self:
+        """This model with starting parameters for a space."""
+
+    @abstractmethod
+    def _data(self) -> Data:
+        """The state as the core reads it, under the model's name there."""
+
+    @abstractmethod
+    def _with_data(self, data: Data) -> Self:
+        """This model with the state that the core wrote."""
+
+    def sample(self, n: int, seed: Seed = None) -> Array:
+        core, space = self._core()
+        count = whole("n", n, 0)
+        fits_in_memory(f"{count:,} points", 8 * count * space.n, "sample them in parts")
+        points: Array = space._points(core.sample(count, settled_seed(seed)))
+        return points
+
+    def fit(
+        self,
+        points: "ArrayLike",
+        weights: "ArrayLike | None" = None,
+        *,
+        learning_rate: float = 1.0,
+        seed: Seed = 0,
+    ) -> Self:
+        """A model fitted to the weighted points, starting from this one.
+
+        It moves the share `learning_rate` of the way. `seed` serves a random start, if any.
+        """
+        if positive("learning_rate", learning_rate, 1) < 1 and not self._blends:
+            raise ValueError(f"{type(self).__name__} has no learning rate")
+        key = settled_seed(seed)
+        start = self if self._space() else self._sized(self._space_of(np.asarray(points)), key)
+        core, space = start._core(is_first_fit=start is not self)
+        rows = space._rows(points)
+        return start._with_data(core.fit(rows, weights_for(len(rows), weights), learning_rate, key))
+
+    def log_prob(self, points: "ArrayLike") -> Floats:
+        """The logarithm of each point's probability; a scalar for a single point."""
+        core, space = self._core()
+        logs = core.log_prob(space._rows(points))
+        return logs[0] if np.ndim(points) == 1 and len(logs) == 1 else logs
+
+    def _space_of(self, points: Array) -> Space:
+        if points.ndim not in (1, 2):
+            raise ValueError(f"points must have one row a point, not shape {points.shape}")
+        return Bits(points.shape[-1])
+
+    def _core(self, is_first_fit: bool = False) -> tuple[_core.Model, Space]:
+        space = self._space()
+        if space is None:
+            raise self._unfitted()
+        data = self._first_fit_data() if is_first_fit else self._data()
+        return _core.Model(data, space._data(None), space._layout()), space
+
+    def _first_fit_data(self) -> Data:
+        return self._data()
+
+
+class BitModel(CoreModel):
+    """A model of bits whose probabilities keep `margin` away from 0 and 1."""
+
+    def __init__(self, margin: float | None) -> None:
+        self.margin = None if margin is None else number("margin", margin, 0, 0.5)
+
+    def _for_run(self, space: Space, starts: Array | None, seed: int) -> Self:
+        if not space._packed:
+            raise ValueError(f"{type(self).__name__} is a model of bits, not of {space!r}")
+        own = self._space()
+        if own:
+            self._check_size(own.n, space)
+        model = self._with() if own else self._sized(space, seed)
+        if model.margin is None:
+            # Half a stray bit a point: enough to undo a wrong choice, too few to spoil the rest.
+            model.margin = min(0.5 / space.n, 0.02)
+        if starts is None or own:
+            return model
+        return model.fit(starts, learning_rate=0.9 if self._blends else 1, seed=seed)

@@ -1,0 +1,67 @@
+"""What every space tells the core, and how its points cross over."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from .._checks import whole
+from .._types import Array, Data
+
+MAX_VARIABLES = 10_000_000
+
+
+class Space(ABC):
+    """A set of points of `n` variables each."""
+
+    #: Whether the core holds points as packed bits, and not as floats.
+    _packed = False
+    #: The dtype in which the core hands out rows, and whether those rows are already points.
+    _row_dtype = "float64"
+    _rows_are_points = True
+
+    def __init__(self, n: int) -> None:
+        self.n = whole("the number of variables", n, 1, MAX_VARIABLES)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and other._identity() == self._identity()
+
+    def __hash__(self) -> int:
+        return hash((type(self), self.n))
+
+    def _identity(self) -> Data:
+        return self._data(None)
+
+    def _layout(self) -> Data:
+        return {"variables": self.n, "dtype": self._row_dtype, "packed": self._packed}
+
+    def _row_bytes(self) -> int:
+        return 8 * (-(-self.n // 64) if self._packed else self.n)
+
+    @abstractmethod
+    def _data(self, starts: Array | None) -> Data:
+        """The space as the core reads it; starting rows set the scale of unbounded variables."""
+
+    @abstractmethod
+    def _rows(self, points: Any, name: str = "points") -> Array:
+        """A point or points as a matrix for the core; an error if any lies outside the space."""
+
+    def _points(self, rows: Array) -> Any:
+        """The core's row or rows as the user's point or points."""
+        return rows
+
+    def _matrix(self, points: Any, name: str) -> Array:
+        """Numbers with one row a point."""
+        try:
+            array = np.asarray(points)
+        except ValueError:
+            raise ValueError(f"{name} must all have {self.n} variables") from None
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"{name} must be numbers, not {array.dtype.name}: {points!r:.80}")
+        if array.ndim < 2 and (array.size in (0, self.n) or self.n == 1):
+            array = array.reshape(-1, self.n)
+        if array.ndim != 2 or array.shape[1] != self.n:
+            raise ValueError(
+                f"{name} must have shape ({self.n},) or (count, {self.n}), not {array.shape}"
+            )
+        return array

@@ -1,0 +1,51 @@
+"""Strings of zeros and ones."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._types import Array, Data
+from ._base import Space
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+_ROW_DTYPES = {np.dtype(name): name for name in ("bool", "uint8", "int64", "float64")}
+
+
+class Bits(Space):
+    """`n` zeros and ones.
+
+    The default, int64, is safe for arithmetic such as `2 * x - 1` and `x @ x`. `dtype=bool` is
+    an eighth of the size.
+    """
+
+    _packed = True
+
+    def __init__(self, n: int, *, dtype: "DTypeLike" = np.int64) -> None:
+        super().__init__(n)
+        self.dtype = np.dtype(dtype)
+        if self.dtype.kind not in "biuf":
+            raise TypeError(f"the dtype of bits must be boolean or numeric, not {self.dtype}")
+        self._rows_are_points = self.dtype in _ROW_DTYPES
+        self._row_dtype = _ROW_DTYPES.get(self.dtype, "uint8")
+
+    def __repr__(self) -> str:
+        dtype = "" if self.dtype == np.int64 else f", dtype={self.dtype.name!r}"
+        return f"Bits({self.n}{dtype})"
+
+    def _data(self, starts: Array | None) -> Data:
+        return {"variables": self.n}
+
+    def _rows(self, points: Any, name: str = "points") -> Array:
+        array = self._matrix(points, name)
+        # The core checks these two dtypes as it packs them.
+        if array.dtype == np.int64 or array.dtype == np.uint8:
+            return np.require(array, requirements="CA")
+        bits = np.ascontiguousarray(array != 0 if array.dtype != bool else array)
+        if array.dtype != bool and (bits != array).any():
+            raise ValueError(f"{name} may hold only 0 and 1, not {array[bits != array][0]}")
+        return bits.view(np.uint8)
+
+    def _points(self, rows: Array) -> Any:
+        return rows.astype(self.dtype, copy=False)

@@ -1,0 +1,111 @@
+"""Vectors of floats, with or without bounds."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._checks import read_only
+from .._types import Array, Data, Floats
+from ._base import Space
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+#: No search goes further from zero than this.
+HORIZON = 1e100
+
+
+class Reals(Space):
+    """`n` floats within bounds, ends included.
+
+    A bound is a scalar, has length `n`, or is None. `log` marks all or some variables to be
+    searched on a logarithmic scale, and needs their lower bounds to be above 0. Without bounds,
+    the search starts within 2 of the origin or, given `x0`, on the scale of its entries.
+    """
+
+    def __init__(
+        self,
+        n: int,
+        *,
+        lower: "ArrayLike | None" = None,
+        upper: "ArrayLike | None" = None,
+        log: "ArrayLike" = False,
+    ) -> None:
+        super().__init__(n)
+        self.lower: Floats = self._per_variable("lower", lower, -np.inf)
+        self.upper: Floats = self._per_variable("upper", upper, np.inf)
+        self.log: Array = read_only(self._per_variable("log", log, 0) != 0)
+        self._refuse(~(self.lower <= self.upper), "needs lower <= upper")
+        self._refuse((self.lower > HORIZON) | (self.upper < -HORIZON), f"lies past {HORIZON}")
+        self._refuse(self.log & (self.lower <= 0), "is log-scaled, so it needs lower > 0")
+
+    def __repr__(self) -> str:
+        options = {"lower": -np.inf, "upper": np.inf, "log": False}
+        shown = "".join(
+            f", {name}={_brief(getattr(self, name))}"
+            for name, default in options.items()
+            if (getattr(self, name) != default).any()
+        )
+        return f"{type(self).__name__}({self.n}{shown})"
+
+    def _per_variable(self, name: str, given: Any, default: float) -> Floats:
+        values = np.array(default if given is None else given, ndmin=1)
+        if values.dtype == object:
+            values = np.array([default if value is None else value for value in values])
+        if values.dtype.kind not in "biuf":
+            raise TypeError(f"{name} must be numbers, not {given!r:.80}")
+        if values.shape not in ((1,), (self.n,)):
+            raise ValueError(f"{name} must be a scalar or have length {self.n}, not {values.shape}")
+        filled: Floats = read_only(np.full(self.n, values, dtype=np.float64))
+        return filled
+
+    def _refuse(self, wrong: Array, reason: str) -> None:
+        if wrong.any():
+            i = wrong.argmax()
+            raise ValueError(
+                f"variable {i} (lower={self.lower[i]}, upper={self.upper[i]}) {reason}"
+            )
+
+    def _coordinates(self, rows: Floats) -> Floats:
+        """Points in the coordinates that models see."""
+        return np.log(rows, out=rows.copy(), where=self.log) if self.log.any() else rows
+
+    def _box(self, starts: Array | None) -> tuple[Floats, Floats]:
+        """The corner and the sides of the box where a search starts, in search coordinates."""
+        low, high = self._coordinates(self.lower), self._coordinates(self.upper)
+        is_bounded = (low >= -HORIZON) & (high <= HORIZON)
+        if is_bounded.all():
+            return low, high - low
+        if starts is None or len(starts) == 0:
+            centre = np.clip(0.0, low, high)
+            span = np.maximum(4.0, np.abs(centre))
+        else:
+            coordinates = self._coordinates(starts)
+            centre = coordinates.mean(axis=0)
+            span = np.maximum(2 * np.abs(coordinates).max(axis=0), np.ptp(coordinates, axis=0))
+            span[(span == 0) | self.log] = 4.0
+        span[is_bounded] = high[is_bounded] - low[is_bounded]
+        return np.maximum(np.minimum(centre - span / 2, high - span), low), span
+
+    def _data(self, starts: Array | None) -> Data:
+        origin, span = self._box(starts)
+        arrays = {"lower": self.lower, "upper": self.upper, "origin": origin, "span": span}
+        logs = np.flatnonzero(self.log).astype(np.uint32).tobytes()
+        return {"variables": self.n, "logs": logs} | {k: v.tobytes() for k, v in arrays.items()}
+
+    def _rows(self, points: Any, name: str = "points") -> Array:
+        rows = np.require(self._matrix(points, name), np.float64, "CA")
+        inside = (self.lower <= rows) & (rows <= self.upper) & (np.abs(rows) <= HORIZON)
+        if not inside.all():
+            row, i = np.argwhere(~inside)[0]
+            raise ValueError(
+                f"{name} must lie in the space, but variable {i} is {rows[row, i]}, outside "
+                f"[{max(self.lower[i], -HORIZON)}, {min(self.upper[i], HORIZON)}]"
+            )
+        return rows
+
+
+def _brief(values: Array) -> str:
+    if (values == values[0]).all():
+        return repr(values[0].item())
+    return np.array2string(values, separator=", ", threshold=6)

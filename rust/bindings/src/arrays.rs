@@ -1,0 +1,153 @@
+//! Points to and from NumPy.
+
+use numpy::ndarray::{Dimension, IntoDimension};
+use numpy::{PyArray, PyArray2, PyArrayMethods};
+use popem_core::cpu::SIMD;
+use popem_core::search::Searchable;
+use popem_core::{Points, bits};
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pythonize::pythonize;
+use serde::Deserialize;
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Dtype {
+    Bool,
+    Uint8,
+    Int64,
+    Float64,
+}
+
+/// How a space's points look in Python.
+#[derive(Clone, Copy, Deserialize)]
+pub struct Layout {
+    pub variables: usize,
+    pub dtype: Dtype,
+    pub packed: bool,
+}
+
+/// A number type that rows are written as.
+pub trait Number: Copy + From<u8> {
+    fn from_float(value: f64) -> Self;
+}
+
+macro_rules! numbers {
+    ($($number:ty),+) => {
+        $(impl Number for $number {
+            fn from_float(value: f64) -> Self {
+                value as Self
+            }
+        })+
+    };
+}
+numbers!(u8, i64, f64);
+
+pub trait Convert: Searchable {
+    /// Fills `out` with whole rows, one element a variable.
+    fn write<T: Number>(rows: &[Self], variables: usize, out: &mut [T]);
+
+    /// From a C-ordered matrix whose width the caller has checked.
+    fn read(matrix: &Bound<PyAny>, variables: usize) -> PyResult<Points<Self>>;
+}
+
+impl Convert for u64 {
+    fn write<T: Number>(rows: &[u64], variables: usize, out: &mut [T]) {
+        bits::unpack(SIMD.1, rows, variables, out);
+    }
+
+    fn read(matrix: &Bound<PyAny>, variables: usize) -> PyResult<Points<u64>> {
+        let points = if let Ok(bytes) = matrix.cast::<PyArray2<u8>>() {
+            bits::pack(SIMD.1, bytes.readonly().as_slice()?, variables)
+        } else if let Ok(integers) = matrix.cast::<PyArray2<i64>>() {
+            bits::pack(SIMD.1, integers.readonly().as_slice()?, variables)
+        } else {
+            return Err(PyTypeError::new_err("bits must come as uint8 or int64"));
+        };
+        points.ok_or_else(|| PyValueError::new_err("a point of bits may hold only 0 and 1"))
+    }
+}
+
+impl Convert for f64 {
+    fn write<T: Number>(rows: &[f64], _variables: usize, out: &mut [T]) {
+        out.iter_mut().zip(rows).for_each(|(out, &value)| *out = T::from_float(value));
+    }
+
+    fn read(matrix: &Bound<PyAny>, variables: usize) -> PyResult<Points<f64>> {
+        Ok(Points::from_genes(matrix.cast::<PyArray2<f64>>()?.to_vec()?, variables))
+    }
+}
+
+impl Layout {
+    /// One row as a new vector.
+    pub fn point<'py, G: Convert>(self, py: Python<'py>, row: &[G]) -> Bound<'py, PyAny> {
+        self.array(py, row, self.variables)
+    }
+
+    /// Whole rows as a new matrix.
+    pub fn matrix<'py, G: Convert>(self, py: Python<'py>, rows: &[G]) -> Bound<'py, PyAny> {
+        self.array(py, rows, [rows.len() / self.variables.div_ceil(G::VARIABLES), self.variables])
+    }
+
+    fn array<'py, G: Convert>(
+        self,
+        py: Python<'py>,
+        rows: &[G],
+        shape: impl IntoDimension,
+    ) -> Bound<'py, PyAny> {
+        let shape = shape.into_dimension();
+        match self.dtype {
+            Dtype::Bool => self.filled::<G, bool, u8, _>(py, rows, shape),
+            Dtype::Uint8 => self.filled::<G, u8, u8, _>(py, rows, shape),
+            Dtype::Int64 => self.filled::<G, i64, i64, _>(py, rows, shape),
+            Dtype::Float64 => self.filled::<G, f64, f64, _>(py, rows, shape),
+        }
+    }
+
+    /// A new array of `E`, written as the number type `T` of the same size.
+    #[allow(unsafe_code)]
+    fn filled<'py, G: Convert, E: numpy::Element, T: Number, D: Dimension>(
+        self,
+        py: Python<'py>,
+        rows: &[G],
+        shape: D,
+    ) -> Bound<'py, PyAny> {
+        const { assert!(size_of::<E>() == size_of::<T>()) };
+        let length = shape.size();
+        // SAFETY: the array is new, contiguous and unshared, and `write` reads none of it and
+        // sets all of it, booleans to 0 or 1. Zeroing it first would cost as much again.
+        unsafe {
+            let array = PyArray::<E, D>::new(py, shape, false);
+            let elements = std::slice::from_raw_parts_mut(array.data().cast::<T>(), length);
+            G::write(rows, self.variables, elements);
+            array.into_any()
+        }
+    }
+}
+
+/// A matrix, or no rows at all, as the plain data that the core stores points as.
+#[pyfunction]
+pub fn to_points<'py>(
+    matrix: Option<&Bound<'py, PyAny>>,
+    layout: &Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (py, Layout { variables, packed, .. }) = (layout.py(), crate::host::parse(layout)?);
+    Ok(match matrix {
+        None => pythonize(py, &Points::<u64>::new(variables))?,
+        Some(matrix) if packed => pythonize(py, &u64::read(matrix, variables)?)?,
+        Some(matrix) => pythonize(py, &f64::read(matrix, variables)?)?,
+    })
+}
+
+/// The inverse of `to_points`.
+#[pyfunction]
+pub fn to_matrix<'py>(
+    points: &Bound<'py, PyAny>,
+    layout: &Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (py, layout) = (points.py(), crate::host::parse::<Layout>(layout)?);
+    Ok(match layout.packed {
+        true => layout.matrix(py, crate::host::parse::<Points<u64>>(points)?.genes()),
+        false => layout.matrix(py, crate::host::parse::<Points<f64>>(points)?.genes()),
+    })
+}

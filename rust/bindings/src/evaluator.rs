@@ -1,0 +1,65 @@
+//! The four kinds of objective behind one class.
+
+use popem_core::evaluator::{self, Objective};
+use pyo3::prelude::*;
+
+use crate::arrays::Layout;
+use crate::compiled::Compiled;
+use crate::objective::Function;
+use crate::problems::Problem;
+use crate::{ByGene, host};
+
+#[pyclass(module = "popem._core")]
+pub struct Evaluator {
+    pub(crate) inner: ByGene<evaluator::Evaluator<u64>, evaluator::Evaluator<f64>>,
+    /// Python objectives keep the GIL: taking it back for each call would cost far more.
+    pub needs_gil: bool,
+}
+
+impl Evaluator {
+    fn new<O>(objective: O, layout: Layout, sign: f64, needs_gil: bool) -> Self
+    where
+        O: Objective<u64> + Objective<f64> + 'static,
+    {
+        let inner = match layout.packed {
+            true => ByGene::Bits(evaluator::Evaluator::new(Box::new(objective), sign)),
+            false => ByGene::Floats(evaluator::Evaluator::new(Box::new(objective), sign)),
+        };
+        Self { inner, needs_gil }
+    }
+}
+
+#[pymethods]
+impl Evaluator {
+    #[staticmethod]
+    fn function(
+        function: Py<PyAny>,
+        vectorized: bool,
+        values: Py<PyAny>,
+        layout: &Bound<PyAny>,
+        sign: f64,
+    ) -> PyResult<Self> {
+        let layout = host::parse(layout)?;
+        let function = Function { function, layout, vectorized, values, number_type: None };
+        Ok(Self::new(function, layout, sign, true))
+    }
+
+    #[staticmethod]
+    fn compiled(
+        address: usize,
+        data: usize,
+        is_threaded: bool,
+        layout: &Bound<PyAny>,
+        sign: f64,
+    ) -> PyResult<Self> {
+        let layout = host::parse(layout)?;
+        let compiled = Compiled { address, data, layout, is_threaded, nanos_a_row: 0 };
+        Ok(Self::new(compiled, layout, sign, false))
+    }
+
+    #[staticmethod]
+    fn built_in(problem: &Problem, sign: f64) -> Self {
+        let evaluator = evaluator::Evaluator::new(Box::new(problem.inner.clone()), sign);
+        Self { inner: ByGene::Bits(evaluator), needs_gil: false }
+    }
+}

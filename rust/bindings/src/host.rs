@@ -1,0 +1,41 @@
+//! What the core needs of the interpreter: errors both ways, signals, and plain data.
+
+use std::sync::LazyLock;
+
+use popem_core::{Cpu, Error};
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+use serde::de::DeserializeOwned;
+
+/// A core result's error as the exception that Python should see.
+pub fn raise<T>(result: popem_core::Result<T>) -> PyResult<T> {
+    result.map_err(|error| match error {
+        Error::Invalid(reason) => PyValueError::new_err(reason),
+        Error::Foreign(error) => error
+            .downcast::<PyErr>()
+            .map_or_else(|other| PyRuntimeError::new_err(other.to_string()), |error| *error),
+    })
+}
+
+/// Runs Python code for the core; its exception travels back through `raise` unchanged.
+pub fn call<T>(code: impl FnOnce(Python) -> PyResult<T>) -> popem_core::Result<T> {
+    Python::attach(code).map_err(|error| Error::Foreign(Box::new(error)))
+}
+
+/// All cores unless `threads` is given; long work stops for Ctrl-C.
+pub fn cpu(threads: Option<usize>) -> Cpu {
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    Cpu::new(threads.unwrap_or_else(|| *CORES), || call(|py| py.check_signals()))
+}
+
+/// A core type from dicts of numbers, strings and bytes.
+pub fn parse<T: DeserializeOwned>(data: &Bound<PyAny>) -> PyResult<T> {
+    Ok(pythonize::depythonize(data)?)
+}
+
+/// The SIMD level in use.
+#[pyfunction]
+pub fn simd_level() -> &'static str {
+    popem_core::cpu::SIMD.0
+}

@@ -1,0 +1,115 @@
+//! The processor as a run may use it: a SIMD level, threads, and a check for interrupts.
+
+use std::sync::{Arc, LazyLock, Mutex};
+
+use fearless_simd::Level;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::Result;
+
+/// Work that repays waking one more thread, in nanoseconds.
+const WORK_A_THREAD: usize = 40_000;
+/// Work between two checks for an interrupt, in nanoseconds.
+const WORK_A_POLL: usize = 20_000_000;
+
+/// The levels that this machine has, by name, best first.
+pub fn simd_levels() -> Vec<(&'static str, Level)> {
+    let best = Level::new();
+    #[cfg(target_arch = "x86_64")]
+    let levels = [
+        ("avx512", best.as_avx512().map(Level::Avx512)),
+        ("avx2", best.as_avx2().map(Level::Avx2)),
+        ("sse4.2", best.as_sse4_2().map(Level::Sse4_2)),
+        ("sse2", best.as_sse2().map(Level::Sse2)),
+    ];
+    #[cfg(not(target_arch = "x86_64"))]
+    let levels = [(if cfg!(target_arch = "aarch64") { "neon" } else { "portable" }, Some(best))];
+    levels.into_iter().filter_map(|(name, level)| Some((name, level?))).collect()
+}
+
+/// The level in use: the best, unless `POPEM_SIMD` names another that the machine has.
+pub static SIMD: LazyLock<(&str, Level)> = LazyLock::new(|| {
+    let (levels, wanted) = (simd_levels(), std::env::var("POPEM_SIMD").unwrap_or_default());
+    *levels.iter().find(|(name, _)| *name == wanted).unwrap_or(&levels[0])
+});
+
+pub struct Cpu {
+    pub simd: Level,
+    threads: usize,
+    poll: fn() -> Result<()>,
+    helpers: Mutex<Option<Helpers>>,
+}
+
+/// A private pool, started on first use. A forked child inherits it without its threads.
+struct Helpers {
+    process: u32,
+    pool: Option<Arc<ThreadPool>>,
+}
+
+impl Drop for Helpers {
+    fn drop(&mut self) {
+        if self.process != std::process::id() {
+            // Shutting down would wait on locks that the parent's threads held.
+            std::mem::forget(self.pool.take());
+        }
+    }
+}
+
+impl Cpu {
+    /// `poll` is called on the caller's thread during long work, which its error ends.
+    pub fn new(threads: usize, poll: fn() -> Result<()>) -> Self {
+        Self { simd: SIMD.1, threads, poll, helpers: Mutex::new(None) }
+    }
+
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
+    pub fn poll(&self) -> Result<()> {
+        (self.poll)()
+    }
+
+    /// Does every task, on as many threads as `nanos`, a guess at the total work, repays.
+    ///
+    /// The caller's thread takes tasks too, so it never idles while a helper wakes.
+    pub fn each<T>(
+        &self,
+        nanos: usize,
+        tasks: impl ExactSizeIterator<Item = T> + Send,
+        work: impl Fn(T) + Sync,
+    ) -> Result<()> {
+        let count = tasks.len();
+        let threads = self.threads.min(count).min(nanos / WORK_A_THREAD);
+        let tasks_a_poll = (count.saturating_mul(WORK_A_POLL) / nanos.max(1)).max(1);
+        let queue = Mutex::new(Some(tasks));
+        let next = || queue.lock().ok()?.as_mut()?.next();
+        let lead = || {
+            let outcome = std::iter::from_fn(next).zip(1..).try_for_each(|(task, done)| {
+                work(task);
+                if done % tasks_a_poll == 0 { self.poll() } else { Ok(()) }
+            });
+            outcome.inspect_err(|_| drop(queue.lock().map(|mut left| left.take())))
+        };
+        let Some(pool) = (threads > 1).then(|| self.helpers(threads - 1)).flatten() else {
+            return lead();
+        };
+        pool.in_place_scope(|scope| {
+            (1..threads).for_each(|_| scope.spawn(|_| std::iter::from_fn(next).for_each(&work)));
+            lead()
+        })
+    }
+
+    /// `None` where the system refuses new threads: the caller then works alone.
+    fn helpers(&self, count: usize) -> Option<Arc<ThreadPool>> {
+        let (mut helpers, process) = (self.helpers.lock().ok()?, std::process::id());
+        let serves = |helpers: &Helpers| {
+            helpers.process == process
+                && helpers.pool.as_ref().is_none_or(|pool| pool.current_num_threads() >= count)
+        };
+        if !helpers.as_ref().is_some_and(serves) {
+            let pool = ThreadPoolBuilder::new().num_threads(count).build().ok().map(Arc::new);
+            *helpers = Some(Helpers { process, pool });
+        }
+        helpers.as_ref()?.pool.clone()
+    }
+}

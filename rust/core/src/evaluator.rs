@@ -1,0 +1,190 @@
+//! The only caller of the objective: it counts, applies the direction, and enforces limits.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use crate::problems::Landscape;
+use crate::{Cpu, Gene, Points, Result, Score};
+
+/// How long one call of a divisible objective should take, so that limits and Ctrl-C are prompt.
+const SLICE: Duration = Duration::from_millis(20);
+
+/// How an objective likes its rows.
+#[derive(Clone, Copy)]
+pub enum Grain {
+    /// Any number will do, and each may be slow.
+    Point,
+    /// Any number will do; more are cheaper.
+    Block,
+    /// All that there are, up to this many.
+    Whole(usize),
+}
+
+pub trait Objective<G: Gene>: Send + Sync {
+    fn grain(&self) -> Grain;
+
+    /// Appends a score, in the user's sign, for each of `rows`. After an error, those finished stay.
+    fn evaluate(
+        &mut self,
+        points: &Points<G>,
+        rows: Range<usize>,
+        scores: &mut Vec<Score>,
+        cpu: &Cpu,
+    ) -> Result<()>;
+
+    /// One-flip deltas, where the objective has them.
+    fn landscape(&self) -> Option<&dyn Landscape> {
+        None
+    }
+}
+
+/// Points on their way through the objective: the first `scores.len()` have been evaluated.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Batch<G: Gene> {
+    pub points: Points<G>,
+    #[serde(with = "crate::packed")]
+    pub scores: Vec<Score>,
+}
+
+impl<G: Gene> Batch<G> {
+    pub fn new(points: Points<G>) -> Self {
+        Self { scores: Vec::with_capacity(points.len()), points }
+    }
+
+    pub fn len(&self) -> usize {
+        self.points.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.points.is_empty()
+    }
+
+    pub fn is_scored(&self) -> bool {
+        self.scores.len() == self.points.len()
+    }
+
+    pub fn push(&mut self, rows: &[G], scores: &[Score]) {
+        self.points.push(rows);
+        self.scores.extend_from_slice(scores);
+    }
+
+    /// Appends `other`, without copying when this is empty.
+    pub fn append(&mut self, other: Self) {
+        if self.is_empty() { *self = other } else { self.push(other.points.genes(), &other.scores) }
+    }
+
+    pub fn truncate(&mut self, rows: usize) {
+        self.points.truncate(rows);
+        self.scores.truncate(rows);
+    }
+
+    pub fn gather(&self, rows: &[u32]) -> Self {
+        let scores = rows.iter().map(|&row| self.scores[row as usize]).collect();
+        Self { points: self.points.gather(rows), scores }
+    }
+}
+
+/// The limits on evaluation, and how much of them is spent.
+#[derive(Clone)]
+pub struct Budget {
+    pub spent: u64,
+    pub max_evals: Option<u64>,
+    pub deadline: Option<Instant>,
+    /// The latest reading of the clock, shared because a reading costs as much as a cheap point.
+    pub now: Instant,
+}
+
+impl Budget {
+    pub fn new(max_evals: Option<u64>, max_seconds: Option<f64>) -> Self {
+        let now = Instant::now();
+        let after = |seconds| now.checked_add(Duration::try_from_secs_f64(seconds).ok()?);
+        Self { spent: 0, max_evals, deadline: max_seconds.and_then(after), now }
+    }
+
+    pub fn evaluations_left(&self) -> usize {
+        self.max_evals.map_or(usize::MAX, |most| most.saturating_sub(self.spent) as usize)
+    }
+
+    /// Never before the first evaluation, so that every run has a result.
+    pub fn is_late(&self) -> bool {
+        self.spent > 0 && self.deadline.is_some_and(|deadline| self.now >= deadline)
+    }
+}
+
+pub struct Evaluator<G: Gene> {
+    objective: Box<dyn Objective<G>>,
+    /// 1 to maximize, -1 to minimize.
+    sign: f64,
+    /// The rows that lately fitted in a `SLICE`. It affects when limits are checked, and no more.
+    pace: usize,
+}
+
+impl<G: Gene> Evaluator<G> {
+    pub fn new(objective: Box<dyn Objective<G>>, sign: f64) -> Self {
+        Self { objective, sign, pace: 1 }
+    }
+
+    pub fn landscape(&self) -> Option<&dyn Landscape> {
+        self.objective.landscape()
+    }
+
+    /// Scores some more of `batch`, within the budget. The caller repeats until it is scored.
+    pub fn advance(&mut self, batch: &mut Batch<G>, budget: &mut Budget, cpu: &Cpu) -> Result<()> {
+        let most = match self.objective.grain() {
+            Grain::Point if budget.deadline.is_some() => 1,
+            Grain::Point => self.pace,
+            Grain::Block => self.pace.max(cpu.threads()),
+            Grain::Whole(rows) => rows,
+        };
+        let start = batch.scores.len();
+        let count = (batch.len() - start).min(most).min(budget.evaluations_left());
+        let outcome = self.score(batch, start + count, cpu);
+        budget.spent += (batch.scores.len() - start) as u64;
+        let before = std::mem::replace(&mut budget.now, Instant::now());
+        let fitting = count as f64 * SLICE.div_duration_f64(budget.now - before);
+        self.pace = (fitting as usize).clamp(1, self.pace.saturating_mul(8));
+        outcome
+    }
+
+    /// Scores a point again, in full and uncounted.
+    pub fn recheck(&mut self, point: Points<G>, cpu: &Cpu) -> Result<Batch<G>> {
+        let mut batch = Batch::new(point);
+        while !batch.is_scored() {
+            self.score(&mut batch, 1, cpu)?;
+        }
+        Ok(batch)
+    }
+
+    fn score(&mut self, batch: &mut Batch<G>, end: usize, cpu: &Cpu) -> Result<()> {
+        let start = batch.scores.len();
+        let outcome = self.objective.evaluate(&batch.points, start..end, &mut batch.scores, cpu);
+        if self.sign < 0.0 {
+            batch.scores[start..].iter_mut().for_each(|score| score.value = -score.value);
+        }
+        outcome
+    }
+}
+
+/// Appends the scores that `score_block` gives for `rows`, on as many threads as repay it.
+pub fn score_in_blocks<G: Gene>(
+    points: &Points<G>,
+    rows: Range<usize>,
+    scores: &mut Vec<Score>,
+    nanos_a_row: usize,
+    cpu: &Cpu,
+    score_block: impl Fn(&[G], &mut [Score]) + Sync,
+) -> Result<()> {
+    // Blocks of about 20 microseconds, of a size that keeps 64-row kernels full where it can.
+    let fair_share = rows.len().div_ceil(4 * cpu.threads());
+    let block = (20_000 / nanos_a_row.max(1)).max(fair_share.min(64)).max(1).next_power_of_two();
+    let start = scores.len();
+    scores.resize(start + rows.len(), Score::default());
+    let nanos = rows.len().saturating_mul(nanos_a_row);
+    let tasks = points.slice(rows).chunks(block * points.width());
+    let tasks = tasks.zip(scores[start..].chunks_mut(block));
+    cpu.each(nanos, tasks, |(rows, scores)| score_block(rows, scores))
+        .inspect_err(|_| scores.truncate(start))
+}

@@ -1,0 +1,70 @@
+//! `exp` and `ln` on eight lanes. They avoid fused operations, so every SIMD level agrees.
+
+use fearless_simd::{f64x8, prelude::*, u64x8};
+
+const LN_2_HIGH: f64 = 6.931_471_803_691_238e-1;
+const LN_2_LOW: f64 = 1.908_214_929_270_587_7e-10;
+/// Adding this leaves a number's integer part in the low bits of the sum.
+const ROUNDER: f64 = 1.5 * (1_u64 << 52) as f64;
+
+/// For `x <= 709`; results below 1e-304 are zero.
+#[inline(always)]
+pub fn exp<S: Simd>(simd: S, x: f64x8<S>) -> f64x8<S> {
+    let shifted = x * std::f64::consts::LOG2_E + ROUNDER;
+    let twos = shifted - ROUNDER;
+    let rest = x - twos * LN_2_HIGH - twos * LN_2_LOW;
+    let mut coefficient = 1.0 / 479_001_600.0;
+    let mut series = f64x8::splat(simd, coefficient);
+    for order in (1..=12).rev() {
+        coefficient *= f64::from(order);
+        series = series * rest + coefficient;
+    }
+    let power = f64x8::from_bits((shifted.to_bits() + 1023) << 52);
+    x.simd_lt(-700.0).select(f64x8::splat(simd, 0.0), series * power)
+}
+
+/// For finite `x >= 0`; subnormal numbers count as zero.
+#[inline(always)]
+pub fn ln<S: Simd>(simd: S, x: f64x8<S>) -> f64x8<S> {
+    // x = 2^twos * m with m within a factor sqrt(2) of 1, and ln m = 2 atanh((m - 1) / (m + 1)).
+    let root_half = std::f64::consts::FRAC_1_SQRT_2.to_bits();
+    let bits: u64x8<S> = x.to_bits() + (1.0_f64.to_bits() - root_half);
+    let twos = f64x8::from_bits((bits >> 52) + ROUNDER.to_bits()) - (ROUNDER + 1023.0);
+    let m = f64x8::from_bits((bits & ((1 << 52) - 1)) + root_half);
+    let ratio = (m - 1.0) / (m + 1.0);
+    let square = ratio * ratio;
+    let mut series = f64x8::splat(simd, 2.0 / 19.0);
+    for term in (0..9).rev() {
+        series = series * square + 2.0 / f64::from(2 * term + 1);
+    }
+    let value = twos * LN_2_HIGH + (series * ratio + twos * LN_2_LOW);
+    x.simd_lt(f64::MIN_POSITIVE).select(f64x8::splat(simd, f64::NEG_INFINITY), value)
+}
+
+#[cfg(test)]
+mod tests {
+    use fearless_simd::dispatch;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{every_cpu, properties};
+
+    proptest! {
+        #![proptest_config(properties())]
+
+        #[test]
+        fn both_match_the_standard_library(x in prop::array::uniform8(-699.0..700.0_f64)) {
+            for cpu in every_cpu() {
+                let powers = x.map(f64::exp);
+                let (exps, lns) = dispatch!(cpu.simd, simd => (
+                    *exp(simd, x.simd_into(simd)),
+                    *ln(simd, powers.simd_into(simd)),
+                ));
+                for lane in 0..8 {
+                    prop_assert!((exps[lane] / powers[lane] - 1.0).abs() < 2e-15);
+                    prop_assert!((lns[lane] - x[lane]).abs() < 1e-15 * (1.0 + x[lane].abs()));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Built-in objectives on bits. To add one: write its file, and name it in the registry below.
+
+mod adjacency;
+mod clauses;
+mod knapsack;
+mod landscape;
+mod nk;
+mod pairwise;
+mod runs;
+mod unitation;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use clauses::{Clauses, ClausesData};
+use fearless_simd::Level;
+pub use landscape::{Landscape, Peak, Walk};
+
+use crate::evaluator::{Grain, Objective, score_in_blocks};
+use crate::registry::registry;
+use crate::{Cpu, Points, Result, Score};
+
+registry! {
+    AnyProblem: dyn Problem {
+        OneMax(unitation::OneMax),
+        Trap(unitation::Trap),
+        LeadingOnes(runs::LeadingOnes),
+        Peaks(runs::Peaks),
+        Pairwise(pairwise::Pairwise),
+        Clauses(Clauses),
+        Nk(nk::Nk),
+        Knapsack(knapsack::Knapsack),
+    }
+}
+
+pub trait Problem: Landscape + Send + Sync {
+    /// Scores whole rows, in the user's sign.
+    fn score(&self, level: Level, rows: &[u64], scores: &mut [Score]);
+
+    /// Roughly, in nanoseconds.
+    fn cost_a_row(&self) -> usize;
+}
+
+impl Objective<u64> for Arc<AnyProblem> {
+    fn grain(&self) -> Grain {
+        Grain::Whole((50_000_000 / self.cost_a_row().max(1)).max(64))
+    }
+
+    fn evaluate(
+        &mut self,
+        points: &Points<u64>,
+        rows: Range<usize>,
+        scores: &mut Vec<Score>,
+        cpu: &Cpu,
+    ) -> Result<()> {
+        let problem: &dyn Problem = &***self;
+        score_in_blocks(points, rows, scores, problem.cost_a_row(), cpu, |rows, scores| {
+            problem.score(cpu.simd, rows, scores);
+        })
+    }
+
+    fn landscape(&self) -> Option<&dyn Landscape> {
+        Some(&***self as &dyn Problem)
+    }
+}
+
+/// Scores each row by `value`, compiled for the SIMD level's bit instructions.
+#[inline(always)]
+fn score_rows(level: Level, rows: &[u64], scores: &mut [Score], value: impl Fn(&[u64]) -> Score) {
+    let width = rows.len() / scores.len().max(1);
+    fearless_simd::dispatch!(level, _ => {
+        for (score, row) in scores.iter_mut().zip(rows.chunks_exact(width.max(1))) {
+            *score = value(row);
+        }
+    });
+}
+
+/// Hands `score` the columns of 64 rows at a time, with the scores that they are to fill.
+#[inline(always)]
+fn score_columns(rows: &[u64], scores: &mut [Score], mut score: impl FnMut(&[u64], &mut [Score])) {
+    let width = (rows.len() / scores.len().max(1)).max(1);
+    let mut columns = vec![0; 64 * width];
+    for (rows, scores) in rows.chunks(64 * width).zip(scores.chunks_mut(64)) {
+        crate::bits::transpose(rows.chunks_exact(width), &mut columns);
+        score(&columns, scores);
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,104 @@
+//! Kauffman's NK landscapes: the mean of tables, each indexed by a few bits.
+
+use fearless_simd::Level;
+use serde::Deserialize;
+
+use super::adjacency::Adjacency;
+use super::{Landscape, Problem, Walk, score_rows};
+use crate::{Score, bits, packed};
+
+#[derive(Clone, Deserialize)]
+pub struct NkData {
+    pub variables: usize,
+    /// Bits a table.
+    pub order: usize,
+    /// Each table's distinct variables, the most significant first.
+    #[serde(with = "packed")]
+    pub inputs: Vec<u32>,
+    #[serde(with = "packed")]
+    pub tables: Vec<f64>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(from = "NkData")]
+pub struct Nk {
+    data: NkData,
+    /// The tables that read each variable, and the bit that it is in their index.
+    readers: Adjacency<(u32, u32)>,
+    /// One over the number of tables.
+    share: f64,
+}
+
+impl From<NkData> for Nk {
+    fn from(data: NkData) -> Self {
+        let order = data.order;
+        let reads = data.inputs.iter().enumerate().map(|(at, &variable)| {
+            (variable as usize, ((at / order) as u32, 1 << (order - 1 - at % order)))
+        });
+        let share = order as f64 / data.inputs.len() as f64;
+        Self { readers: Adjacency::new(data.variables, reads), share, data }
+    }
+}
+
+impl Nk {
+    /// Where each table's entry for this row lies.
+    #[inline(always)]
+    fn entries(&self, row: &[u64]) -> impl Iterator<Item = usize> {
+        self.data.inputs.chunks_exact(self.data.order).enumerate().map(|(table, inputs)| {
+            inputs.iter().fold(table, |at, &i| 2 * at + usize::from(bits::get(row, i as usize)))
+        })
+    }
+
+    #[inline(always)]
+    fn value(&self, row: &[u64]) -> f64 {
+        self.entries(row).map(|entry| self.data.tables[entry]).sum::<f64>() * self.share
+    }
+}
+
+impl Problem for Nk {
+    fn score(&self, level: Level, rows: &[u64], scores: &mut [Score]) {
+        score_rows(level, rows, scores, |row| Score::new(self.value(row)));
+    }
+
+    fn cost_a_row(&self) -> usize {
+        self.data.inputs.len()
+    }
+}
+
+/// A walk's `counts` are its entries in the tables.
+impl Landscape for Nk {
+    fn variables(&self) -> usize {
+        self.data.variables
+    }
+
+    fn start(&self, point: Vec<u64>, _stiffness: f64) -> Walk {
+        let counts = self.entries(&point).map(|entry| entry as u32).collect();
+        Walk { merit: self.value(&point), point, counts, ..Walk::default() }
+    }
+
+    #[inline(always)]
+    fn gain(&self, walk: &Walk, variable: usize) -> f64 {
+        let change = |&(table, bit): &(u32, u32)| {
+            let entry = walk.counts[table as usize];
+            self.data.tables[(entry ^ bit) as usize] - self.data.tables[entry as usize]
+        };
+        self.readers.of(variable).iter().map(change).sum::<f64>() * self.share
+    }
+
+    fn flip(&self, walk: &mut Walk, variable: usize) {
+        walk.merit += self.gain(walk, variable);
+        walk.toggle(variable);
+        self.readers
+            .of(variable)
+            .iter()
+            .for_each(|&(table, bit)| walk.counts[table as usize] ^= bit);
+    }
+
+    fn neighbours(&self, variable: usize, visit: &mut dyn FnMut(usize)) -> bool {
+        for &(table, _) in self.readers.of(variable) {
+            let inputs = &self.data.inputs[table as usize * self.data.order..][..self.data.order];
+            inputs.iter().for_each(|&other| visit(other as usize));
+        }
+        true
+    }
+}

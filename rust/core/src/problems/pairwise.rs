@@ -1,0 +1,100 @@
+//! MaxCut, Ising and QUBO in their common form: a constant, a weight for each set bit, and a
+//! weight for each edge whose ends differ.
+
+use fearless_simd::{Level, dispatch};
+use serde::Deserialize;
+
+use super::adjacency::Adjacency;
+use super::{Landscape, Problem, Walk, score_columns};
+use crate::{Score, bits, packed};
+
+#[derive(Clone, Deserialize)]
+pub struct PairwiseData {
+    /// 1 if the problem is maximized, and -1 if minimized.
+    pub sign: f64,
+    pub constant: f64,
+    #[serde(with = "packed")]
+    pub linear: Vec<f64>,
+    /// No edge is a loop.
+    #[serde(with = "packed")]
+    pub edges: Vec<[u32; 2]>,
+    #[serde(with = "packed")]
+    pub weights: Vec<f64>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(from = "PairwiseData")]
+pub struct Pairwise {
+    data: PairwiseData,
+    /// Each variable's neighbours, with what setting it takes from the gain of setting them.
+    links: Adjacency<(u32, f64)>,
+}
+
+impl From<PairwiseData> for Pairwise {
+    fn from(data: PairwiseData) -> Self {
+        let ends = data.edges.iter().zip(&data.weights).flat_map(|(&[a, b], weight)| {
+            let coupling = 2.0 * data.sign * weight;
+            [(a as usize, (b, coupling)), (b as usize, (a, coupling))]
+        });
+        Self { links: Adjacency::new(data.linear.len(), ends), data }
+    }
+}
+
+impl Problem for Pairwise {
+    fn score(&self, level: Level, rows: &[u64], scores: &mut [Score]) {
+        let PairwiseData { constant, linear, edges, weights, .. } = &self.data;
+        score_columns(rows, scores, |columns, scores| {
+            let cuts = edges.iter().map(|&[a, b]| columns[a as usize] ^ columns[b as usize]);
+            let cuts = cuts.zip(weights.iter().copied());
+            let singles = columns.iter().copied().zip(linear.iter().copied());
+            let (cuts, singles) = dispatch!(level, simd => (
+                bits::weigh_masks(simd, scores.len(), cuts),
+                bits::weigh_masks(simd, scores.len(), singles),
+            ));
+            for (row, score) in scores.iter_mut().enumerate() {
+                *score = Score::new(constant + singles[row] + cuts[row]);
+            }
+        });
+    }
+
+    fn cost_a_row(&self) -> usize {
+        2 + (self.data.edges.len() + self.data.linear.len()) / 32
+    }
+}
+
+/// A walk's `sums` hold the gain of each bit going from zero to one.
+impl Landscape for Pairwise {
+    fn variables(&self) -> usize {
+        self.data.linear.len()
+    }
+
+    fn start(&self, point: Vec<u64>, _stiffness: f64) -> Walk {
+        let PairwiseData { sign, constant, linear, .. } = &self.data;
+        let cut_alone = |i| self.links.of(i).iter().map(|link| link.1).sum::<f64>() / 2.0;
+        let sums = linear.iter().enumerate().map(|(i, weight)| sign * weight + cut_alone(i));
+        let zeros = vec![0; point.len()];
+        let mut walk =
+            Walk { point: zeros, merit: sign * constant, sums: sums.collect(), ..Walk::default() };
+        bits::ones(&point).for_each(|variable| self.flip(&mut walk, variable));
+        walk
+    }
+
+    #[inline(always)]
+    fn gain(&self, walk: &Walk, variable: usize) -> f64 {
+        walk.direction(variable) * walk.sums[variable]
+    }
+
+    #[inline(always)]
+    fn flip(&self, walk: &mut Walk, variable: usize) {
+        let (direction, sums) = (walk.toggle(variable), &mut walk.sums[..]);
+        walk.merit += direction * sums[variable];
+        for &(other, coupling) in self.links.of(variable) {
+            sums[other as usize] -= direction * coupling;
+        }
+    }
+
+    fn neighbours(&self, variable: usize, visit: &mut dyn FnMut(usize)) -> bool {
+        self.links.of(variable).iter().for_each(|link| visit(link.0 as usize));
+        true
+    }
+}

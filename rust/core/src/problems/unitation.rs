@@ -1,0 +1,110 @@
+//! Problems that count ones: OneMax, and deceptive traps.
+
+use fearless_simd::Level;
+use serde::Deserialize;
+
+use super::{Landscape, Problem, Walk, score_rows};
+use crate::Score;
+
+#[inline(always)]
+fn count_ones(row: &[u64]) -> f64 {
+    f64::from(row.iter().map(|word| word.count_ones()).sum::<u32>())
+}
+
+#[derive(Clone, Deserialize)]
+pub struct OneMax {
+    pub variables: usize,
+}
+
+impl Problem for OneMax {
+    fn score(&self, level: Level, rows: &[u64], scores: &mut [Score]) {
+        score_rows(level, rows, scores, |row| Score::new(count_ones(row)));
+    }
+
+    fn cost_a_row(&self) -> usize {
+        2 + self.variables / 512
+    }
+}
+
+impl Landscape for OneMax {
+    fn variables(&self) -> usize {
+        self.variables
+    }
+
+    fn start(&self, point: Vec<u64>, _stiffness: f64) -> Walk {
+        Walk { merit: count_ones(&point), point, ..Walk::default() }
+    }
+
+    fn gain(&self, walk: &Walk, variable: usize) -> f64 {
+        walk.direction(variable)
+    }
+
+    fn flip(&self, walk: &mut Walk, variable: usize) {
+        walk.merit += walk.toggle(variable);
+    }
+}
+
+/// Consecutive blocks of `order` bits, at most 64. A full block scores `order`, and any other
+/// one less than its number of zeros.
+#[derive(Clone, Deserialize)]
+pub struct Trap {
+    pub variables: usize,
+    pub order: usize,
+}
+
+impl Trap {
+    #[inline(always)]
+    fn ones_in(&self, row: &[u64], block: usize) -> usize {
+        let (word, place) = (block * self.order / 64, block * self.order % 64);
+        let pair = u128::from(row[word]) | u128::from(*row.get(word + 1).unwrap_or(&0)) << 64;
+        (((pair >> place) as u64) << (64 - self.order)).count_ones() as usize
+    }
+
+    #[inline(always)]
+    fn reward(&self, ones: usize) -> usize {
+        if ones == self.order { ones } else { self.order - 1 - ones }
+    }
+
+    #[inline(always)]
+    fn value(&self, row: &[u64]) -> f64 {
+        let blocks = 0..self.variables / self.order;
+        blocks.map(|block| self.reward(self.ones_in(row, block))).sum::<usize>() as f64
+    }
+}
+
+impl Problem for Trap {
+    fn score(&self, level: Level, rows: &[u64], scores: &mut [Score]) {
+        score_rows(level, rows, scores, |row| Score::new(self.value(row)));
+    }
+
+    fn cost_a_row(&self) -> usize {
+        2 + self.variables / self.order
+    }
+}
+
+impl Landscape for Trap {
+    fn variables(&self) -> usize {
+        self.variables
+    }
+
+    fn start(&self, point: Vec<u64>, _stiffness: f64) -> Walk {
+        Walk { merit: self.value(&point), point, ..Walk::default() }
+    }
+
+    fn gain(&self, walk: &Walk, variable: usize) -> f64 {
+        let ones = self.ones_in(&walk.point, variable / self.order);
+        let after = ones.wrapping_add_signed(walk.direction(variable) as isize);
+        self.reward(after) as f64 - self.reward(ones) as f64
+    }
+
+    fn flip(&self, walk: &mut Walk, variable: usize) {
+        walk.merit += self.gain(walk, variable);
+        walk.toggle(variable);
+    }
+
+    fn neighbours(&self, variable: usize, visit: &mut dyn FnMut(usize)) -> bool {
+        let first = variable - variable % self.order;
+        (first..first + self.order).for_each(visit);
+        true
+    }
+}

@@ -1,0 +1,132 @@
+//! The outcome of one evaluation, and the one order on outcomes.
+
+use std::cmp::Ordering;
+
+use bytemuck::{Pod, Zeroable};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable, Serialize, Deserialize)]
+#[repr(C)]
+pub struct Score {
+    /// Higher is better, once the evaluator has applied the run's direction.
+    pub value: f64,
+    /// Zero where feasible. With a NaN value, infinity marks a failed evaluation.
+    pub violation: f64,
+}
+
+impl Score {
+    pub const FAILED: Self = Self { value: f64::NAN, violation: f64::INFINITY };
+
+    #[inline(always)]
+    pub fn new(value: f64) -> Self {
+        Self { value, violation: 0.0 }
+    }
+
+    pub fn is_failed(self) -> bool {
+        self.value.is_nan() && self.violation == f64::INFINITY
+    }
+
+    /// Feasible, and a number.
+    #[inline(always)]
+    pub fn is_valid(self) -> bool {
+        !self.value.is_nan() & (self.violation == 0.0)
+    }
+
+    /// NaN ranks last; then less violation wins; then more value.
+    #[inline]
+    pub fn rank(self) -> u128 {
+        if self.value.is_nan() {
+            return 0;
+        }
+        u128::from(!ordered(self.violation)) << 64 | u128::from(ordered(self.value))
+    }
+}
+
+impl Default for Score {
+    fn default() -> Self {
+        Self::new(f64::NAN)
+    }
+}
+
+/// An integer that orders as `value` does, with both zeros equal.
+#[inline(always)]
+pub fn ordered(value: f64) -> u64 {
+    let bits = (value + 0.0).to_bits();
+    bits ^ (((bits as i64) >> 63) as u64 | 1 << 63)
+}
+
+impl Ord for Score {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.rank().cmp(&other.rank())
+    }
+}
+
+impl PartialOrd for Score {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Score {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.rank() == other.rank()
+    }
+}
+
+impl Eq for Score {}
+
+/// One pass over a batch's scores.
+#[derive(Clone, Copy)]
+pub struct Summary {
+    /// The index of the first best score.
+    pub best: usize,
+    /// The sum and the number of the values that are not NaN.
+    pub sum: f64,
+    pub count: usize,
+    pub failures: usize,
+}
+
+impl Summary {
+    pub fn of(scores: &[Score]) -> Self {
+        // Four running sums and maxima, so that the usual case, all valid, vectorizes.
+        let (mut sums, mut tops, mut valid) = ([0.0; 4], [f64::NEG_INFINITY; 4], true);
+        let mut take = |lane: usize, score: &Score| {
+            sums[lane] += score.value;
+            tops[lane] = if score.value > tops[lane] { score.value } else { tops[lane] };
+            valid &= score.is_valid();
+        };
+        let (fours, rest) = scores.as_chunks::<4>();
+        fours.iter().for_each(|four| (0..4).for_each(|lane| take(lane, &four[lane])));
+        rest.iter().for_each(|score| take(0, score));
+        if valid {
+            let top = tops.into_iter().fold(f64::NEG_INFINITY, f64::max);
+            let best = scores.iter().position(|score| score.value == top).unwrap_or(0);
+            return Self { best, sum: sums.iter().sum(), count: scores.len(), failures: 0 };
+        }
+        let values = || scores.iter().map(|score| score.value).filter(|value| !value.is_nan());
+        Self {
+            best: (0..scores.len()).rev().max_by_key(|&index| scores[index]).unwrap_or(0),
+            sum: values().sum(),
+            count: values().count(),
+            failures: scores.iter().filter(|score| score.is_failed()).count(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nan_ranks_below_infeasible_which_ranks_below_any_feasible_value() {
+        let infeasible = |violation| Score { value: 9.0, violation };
+        let feasible = [f64::NEG_INFINITY, -1.0, 0.0, 1e-300, f64::INFINITY].map(Score::new);
+        let lowest = [Score::new(-f64::NAN), infeasible(f64::INFINITY), infeasible(1.0)];
+        assert!([&lowest[..], &feasible].concat().is_sorted_by(|a, b| a < b));
+        assert_eq!(Score::new(-0.0), Score::new(0.0));
+        assert_eq!(Score::FAILED, Score::new(f64::NAN));
+    }
+}

@@ -1,0 +1,145 @@
+//! Simulated annealing, in rounds of doubling length that each start from the best point.
+
+use serde::{Deserialize, Serialize};
+
+use super::cooling::{Cooling, Temperatures, trip_length};
+use super::{Strategy, Trip};
+use crate::evaluator::Batch;
+use crate::models::Modelled;
+use crate::problems::Landscape;
+use crate::random::Draw;
+use crate::space::Mutation;
+use crate::{Context, Points, Result, Score, Space};
+
+/// The first and last temperatures of a round, as shares of the typical loss of a move.
+const RELATIVE: Temperatures = Temperatures { hot: 0.5, cold: 0.03 };
+/// The share of accepted moves that the step on reals is steered to.
+const ACCEPTANCE: f64 = 0.25;
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Annealing<G: Modelled> {
+    generation: usize,
+    mutation: Mutation,
+    /// Without these, the temperature follows the losses that the search meets.
+    temperatures: Option<Temperatures>,
+    /// The length of the current round, in evaluations.
+    steps: u64,
+    #[serde(default)]
+    chain: Chain<G>,
+    /// The round in progress on a landscape.
+    #[serde(default)]
+    cooling: Option<Cooling>,
+    #[serde(default)]
+    deltas: u64,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(bound = "")]
+struct Chain<G: Modelled> {
+    /// One point each, in search coordinates, once anything has been told.
+    current: Batch<G>,
+    best: Batch<G>,
+    step: u64,
+    /// A running mean of the logarithms of losses.
+    log_loss: Option<f64>,
+    /// The logarithm of the factor on the mutation's step.
+    log_stretch: f64,
+}
+
+impl<G: Modelled> Annealing<G> {
+    /// Metropolis's rule; between feasible and infeasible points, only the order counts.
+    fn accepts(&mut self, score: Score, noise: f64) -> bool {
+        let Some(&current) = self.chain.current.scores.first() else { return true };
+        let loss = current.value - score.value;
+        if score >= current || score.violation != current.violation || !loss.is_finite() {
+            return score >= current;
+        }
+        let log_loss = self.chain.log_loss.get_or_insert(loss.ln());
+        *log_loss += 0.05 * (loss.ln() - *log_loss);
+        let progress = self.chain.step as f64 / self.steps as f64;
+        let temperature = match self.temperatures {
+            Some(temperatures) => temperatures.at(progress),
+            None => RELATIVE.at(progress) * log_loss.exp(),
+        };
+        loss < temperature * noise
+    }
+}
+
+impl<G: Modelled> Strategy<G> for Annealing<G> {
+    fn generation(&self) -> usize {
+        self.generation
+    }
+
+    /// Every point is a neighbour of the current one.
+    fn ask(&mut self, count: usize, context: Context) -> Result<Points<G>> {
+        let (space, mut rng) = (context.space, context.key.rng());
+        let mut points = if self.chain.current.is_empty() {
+            space.random_points(count, &mut rng)
+        } else {
+            let mut mutation = self.mutation;
+            mutation.rescale(self.chain.log_stretch.exp());
+            let genes = self.chain.current.points.genes().repeat(count);
+            let mut points = Points::from_genes(genes, space.variables);
+            points.rows_mut().for_each(|row| mutation.nudge(row, space, &mut rng));
+            points
+        };
+        space.decode(points.genes_mut());
+        Ok(points)
+    }
+
+    fn tell(&mut self, mut batch: Batch<G>, context: Context) {
+        context.space.encode(batch.points.genes_mut());
+        let (mut rng, before) = (context.key.rng(), self.chain.current.scores.first().copied());
+        let mut successes = 0.0;
+        for (row, &score) in (0..).zip(&batch.scores) {
+            let accepted = self.accepts(score, rng.exponential());
+            successes += f64::from(accepted || Some(score) >= before);
+            let chain = &mut self.chain;
+            if accepted {
+                chain.current = batch.gather(&[row]);
+            }
+            if Some(&score) > chain.best.scores.first() {
+                chain.best = batch.gather(&[row]);
+            }
+            chain.step += 1;
+            if chain.step >= self.steps {
+                (chain.current, chain.step, chain.log_stretch) = (chain.best.clone(), 0, 0.0);
+                self.steps = self.steps.saturating_mul(2);
+            }
+        }
+        if !context.space.is_packed() {
+            let surplus = successes - ACCEPTANCE * batch.len() as f64;
+            let change = 0.3 * surplus / (batch.len() as f64).sqrt().max(1.0);
+            self.chain.log_stretch = (self.chain.log_stretch + change).clamp(-230.0, 230.0);
+        }
+    }
+
+    fn patience(&self, space: &Space) -> u64 {
+        let floor = if self.cooling.is_some() { 2000 } else { 60 } * space.variables as u64;
+        floor.max(self.steps / 2) + 500
+    }
+
+    fn walk(&mut self, landscape: &dyn Landscape, limit: usize, context: Context) -> Option<Trip> {
+        let (variables, mut rng) = (context.space.variables, context.key.rng());
+        let start = match &self.cooling {
+            None if self.chain.best.is_empty() => Some(context.space.random_points(1, &mut rng)),
+            None => Some(self.chain.best.points.clone()),
+            Some(_) => None,
+        };
+        let mut start = start.map(|start| bytemuck::cast_slice(start.genes()).to_vec());
+        if let Some(finished) = self.cooling.take_if(|cooling| cooling.is_finished()) {
+            self.steps = self.steps.saturating_mul(2);
+            start = Some(finished.best.point);
+        }
+        if let Some(start) = start {
+            let sweeps = (self.steps / variables as u64).max(1);
+            let cooling = Cooling::new(landscape, start, sweeps, &mut rng);
+            self.cooling = Some(cooling.between(self.temperatures));
+        }
+        let length = trip_length(self.deltas, variables).min(limit);
+        let trip = self.cooling.as_mut()?.travel(landscape, length, &mut rng);
+        self.deltas += trip.deltas as u64;
+        Some(trip)
+    }
+}

@@ -1,0 +1,48 @@
+//! Which points outlive their generation.
+
+use std::cmp::Reverse;
+
+use crate::evaluator::Batch;
+use crate::random::{Draw, Rng};
+use crate::{Gene, bits};
+
+/// The `count` best points. Earlier rows win ties, so the young drift across plateaus.
+pub fn elites<G: Gene>(pool: &Batch<G>, count: usize) -> Batch<G> {
+    let mut rows: Vec<_> = (0..if count == 0 { 0 } else { pool.len() as u32 }).collect();
+    if count < rows.len() {
+        rows.select_nth_unstable_by_key(count - 1, |&row| {
+            (Reverse(pool.scores[row as usize]), row)
+        });
+        rows.truncate(count);
+    }
+    pool.gather(&rows)
+}
+
+/// Restricted tournament replacement (Harik): each newcomer challenges the most similar of
+/// `window` random members, so that different good solutions live side by side.
+pub fn challenge<G: Gene>(
+    members: &Batch<G>,
+    newcomers: &Batch<G>,
+    window: usize,
+    rng: &mut Rng,
+) -> Batch<G> {
+    if members.is_empty() {
+        return newcomers.clone();
+    }
+    let mut members = members.clone();
+    for (point, &score) in newcomers.points.rows().zip(&newcomers.scores) {
+        let distance = |&member: &usize| {
+            let other = members.points.row(member);
+            if G::VARIABLES == 1 {
+                return point.iter().zip(other).filter(|(a, b)| a != b).count() as u32;
+            }
+            bits::distance(bytemuck::cast_slice(point), bytemuck::cast_slice(other))
+        };
+        let rival = (0..window).map(|_| rng.below(members.len())).min_by_key(distance);
+        if let Some(rival) = rival.filter(|&rival| score >= members.scores[rival]) {
+            members.points.row_mut(rival).copy_from_slice(point);
+            members.scores[rival] = score;
+        }
+    }
+    members
+}

@@ -1,0 +1,142 @@
+//! The driver on its own: evaluating until a limit says stop.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Driver, Searchable};
+use crate::evaluator::{Batch, Budget, Evaluator};
+use crate::{Context, Cpu, Points, Result};
+
+/// How often `advance` returns, for the caller's progress bar and signals.
+const TICK: Duration = Duration::from_millis(50);
+/// A run with a target and no limit waits this many times longer before it gives up.
+const PATIENCE_FOR_A_TARGET: u64 = 20;
+
+#[derive(Clone, Copy, Deserialize)]
+pub struct Limits {
+    pub max_evals: Option<u64>,
+    pub max_seconds: Option<f64>,
+    pub max_generations: Option<u64>,
+    /// In the search's sign.
+    pub target: Option<f64>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stop {
+    Target,
+    MaxEvals,
+    MaxSeconds,
+    MaxGenerations,
+    Converged,
+    Exhausted,
+}
+
+impl<G: Searchable> Driver<G> {
+    /// Why the run should end now, if it should.
+    pub fn stop(&self, limits: Limits, budget: &Budget) -> Option<Stop> {
+        let progress = &self.progress;
+        let is_met = |target| progress.best.is_valid() && progress.best.value >= target;
+        let (on_target, between_batches) = (limits.target.is_some_and(is_met), self.is_idle());
+        let is_spent = limits.max_evals.is_some_and(|most| progress.evaluations >= most);
+        // A batch is always finished, so that the result is the same however it was shared out.
+        if on_target && (between_batches || is_spent || budget.is_late()) {
+            Some(Stop::Target)
+        } else if is_spent {
+            Some(Stop::MaxEvals)
+        } else if limits.max_generations.is_some_and(|most| progress.generations >= most) {
+            Some(Stop::MaxGenerations)
+        } else if between_batches && self.strategy.is_exhausted(&self.space) {
+            Some(Stop::Exhausted)
+        } else if budget.is_late() {
+            Some(Stop::MaxSeconds)
+        } else {
+            (between_batches && self.has_stalled(limits)).then_some(Stop::Converged)
+        }
+    }
+
+    fn is_idle(&self) -> bool {
+        self.in_flight.is_empty()
+    }
+
+    /// Whether a run with no limit has gone as long without improving as it took to get there.
+    fn has_stalled(&self, limits: Limits) -> bool {
+        let Limits { max_evals: None, max_seconds: None, max_generations: None, target } = limits
+        else {
+            return false;
+        };
+        let patience = self.strategy.patience(&self.space).max(self.progress.improved_at);
+        let factor = if target.is_some() { PATIENCE_FOR_A_TARGET } else { 1 };
+        self.progress.evaluations - self.progress.improved_at >= patience.saturating_mul(factor)
+    }
+
+    /// Runs until the end, a tick or, with `by_generation`, the end of a generation.
+    /// After an error the run can go on from where it was.
+    pub fn advance(
+        &mut self,
+        evaluator: &mut Evaluator<G>,
+        limits: Limits,
+        budget: &mut Budget,
+        by_generation: bool,
+        cpu: &Cpu,
+    ) -> Result<Option<Stop>> {
+        let (started, generations) = (budget.now, self.progress.generations);
+        budget.spent = self.progress.evaluations;
+        loop {
+            if let Some(stop) = self.stop(limits, budget) {
+                return Ok(Some(stop));
+            }
+            if !self.walk(evaluator, budget, cpu)? {
+                self.step(evaluator, budget, cpu)?;
+            }
+            let paused = by_generation && self.progress.generations > generations;
+            if paused || budget.now - started >= TICK {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// Evaluates some of the oldest batch, and tells it once it is whole.
+    fn step(&mut self, evaluator: &mut Evaluator<G>, budget: &mut Budget, cpu: &Cpu) -> Result<()> {
+        let mut batch = match self.in_flight.pop_front() {
+            Some(batch) => batch,
+            None => Batch::new(self.propose(self.next_batch_size(), cpu)?),
+        };
+        let (start, before) = (batch.scores.len(), budget.now);
+        let outcome = evaluator.advance(&mut batch, budget, cpu);
+        self.add_seconds((budget.now - before).as_secs_f64());
+        self.record(&batch, start..batch.scores.len());
+        if batch.is_scored() {
+            return outcome.and(self.digest(batch, cpu));
+        }
+        self.in_flight.push_front(batch);
+        outcome
+    }
+
+    /// Lends the objective's deltas to the strategy for a generation; false if it takes none.
+    fn walk(
+        &mut self,
+        evaluator: &mut Evaluator<G>,
+        budget: &mut Budget,
+        cpu: &Cpu,
+    ) -> Result<bool> {
+        let is_free = self.is_idle() && self.starts.is_empty();
+        let Some(landscape) = evaluator.landscape().filter(|_| is_free) else { return Ok(false) };
+        let context = Context { space: &self.space, cpu, key: self.ask_key() };
+        let Some(trip) = self.strategy.walk(landscape, budget.evaluations_left(), context) else {
+            return Ok(false);
+        };
+        budget.spent += trip.deltas as u64;
+        self.count(trip.deltas, trip.value, 1);
+        for point in trip.finds {
+            let point = Points::from_genes(bytemuck::cast_vec(point), self.space.variables);
+            let find = evaluator.recheck(point, cpu)?;
+            self.consider(find.points.genes(), find.scores[0]);
+        }
+        let before = std::mem::replace(&mut budget.now, std::time::Instant::now());
+        self.add_seconds((budget.now - before).as_secs_f64());
+        self.end_trip();
+        Ok(true)
+    }
+}

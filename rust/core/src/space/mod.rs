@@ -1,0 +1,93 @@
+//! The set of points that a run may evaluate.
+//!
+//! Models and strategies work in *search coordinates*: the user's own, except that a log-scaled
+//! variable is replaced by its logarithm.
+
+mod mutation;
+
+pub use mutation::Mutation;
+use serde::{Deserialize, Serialize};
+
+use crate::random::{Draw, Rng};
+use crate::{Gene, Points, packed};
+
+/// Stands in for a missing bound, low enough that squares and their sums stay finite.
+pub const HORIZON: f64 = 1e100;
+
+/// A space of packed bits leaves the arrays empty.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Space {
+    pub variables: usize,
+    #[serde(with = "packed")]
+    pub lower: Vec<f64>,
+    #[serde(with = "packed")]
+    pub upper: Vec<f64>,
+    /// The box where a search starts, in search coordinates: the bounds, where there are any.
+    #[serde(with = "packed")]
+    pub origin: Vec<f64>,
+    #[serde(with = "packed")]
+    pub span: Vec<f64>,
+    /// The log-scaled variables.
+    #[serde(with = "packed")]
+    pub logs: Vec<u32>,
+}
+
+impl Space {
+    pub fn bits(variables: usize) -> Self {
+        Self { variables, ..Self::default() }
+    }
+
+    pub fn is_packed(&self) -> bool {
+        self.lower.is_empty()
+    }
+
+    /// Fills `row` uniformly from the starting box, in search coordinates.
+    pub fn randomize<G: Gene>(&self, row: &mut [G], rng: &mut Rng) {
+        if self.is_packed() {
+            return crate::bits::randomize(bytemuck::cast_slice_mut(row), self.variables, rng);
+        }
+        for (i, (origin, span)) in self.origin.iter().zip(&self.span).enumerate() {
+            G::set(row, i, origin + span * rng.uniform());
+        }
+    }
+
+    pub fn random_points<G: Gene>(&self, count: usize, rng: &mut Rng) -> Points<G> {
+        let mut points = Points::zeros(count, self.variables);
+        points.rows_mut().for_each(|row| self.randomize(row, rng));
+        points
+    }
+
+    /// Turns rows of search coordinates into the nearest points of the space.
+    pub fn decode<G: Gene>(&self, rows: &mut [G]) {
+        for row in self.float_rows(rows) {
+            self.logs.iter().for_each(|&i| row[i as usize] = row[i as usize].exp());
+            for ((x, lower), upper) in row.iter_mut().zip(&self.lower).zip(&self.upper) {
+                *x = x.clamp(-HORIZON, HORIZON).max(*lower).min(*upper);
+            }
+        }
+    }
+
+    /// Turns points of the space into search coordinates.
+    pub fn encode<G: Gene>(&self, rows: &mut [G]) {
+        for row in self.float_rows(rows) {
+            self.logs.iter().for_each(|&i| row[i as usize] = row[i as usize].ln());
+        }
+    }
+
+    /// Whether two points differ by more than the rounding of a finished search.
+    pub fn are_apart<G: Gene>(&self, a: &[G], b: &[G]) -> bool {
+        if self.is_packed() {
+            return a != b;
+        }
+        (0..self.variables).any(|i| {
+            let (a, b) = (G::get(a, i), G::get(b, i));
+            (a - b).abs() > 1e-9 * a.abs().max(1e-3 * self.span[i])
+        })
+    }
+
+    fn float_rows<'a, G: Gene>(&self, rows: &'a mut [G]) -> impl Iterator<Item = &'a mut [f64]> {
+        let rows = if self.is_packed() { &mut [] } else { rows };
+        bytemuck::cast_slice_mut(rows).chunks_exact_mut(self.variables)
+    }
+}
