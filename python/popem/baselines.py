@@ -88,8 +88,10 @@ def umda(
     """UMDA or, with a learning rate below 1, PBIL and the cross-entropy method."""
     rng, edge = np.random.default_rng(seed), 0.5 / n if margin is None else margin
 
-    def sample(probabilities: Array) -> Array:
-        return rng.random((population, n), np.float32) < probabilities
+    draws, points = np.empty((population, n), np.float32), np.empty((population, n), bool)
+
+    def sample(probabilities: Array) -> Any:
+        return np.less(rng.random(dtype=np.float32, out=draws), probabilities, out=points)
 
     def fit(probabilities: Array, chosen: Array) -> Any:
         means = chosen.mean(axis=0, dtype=np.float32)
@@ -127,9 +129,12 @@ def mixture(
     """The Bernoulli mixture; its model is the pair (weights, probabilities)."""
     rng, edge = np.random.default_rng(seed), 0.5 / n if margin is None else margin
 
+    draws, thresholds = np.empty((2, population, n), np.float32)
+
     def sample(model: Any) -> Any:
         picks = np.cumsum(model[0][:-1]).searchsorted(rng.random(population))
-        return rng.random((population, n), np.float32) < model[1][picks]
+        np.take(model[1], picks, axis=0, out=thresholds, mode="clip")
+        return rng.random(dtype=np.float32, out=draws) < thresholds
 
     def fit(model: Any, chosen: Array) -> Any:
         points, weights = chosen.astype(np.float32), np.full(len(chosen), 1 / len(chosen), "f4")

@@ -40,7 +40,8 @@ impl Evaluator {
         sign: f64,
     ) -> PyResult<Self> {
         let layout = host::parse(layout)?;
-        let function = Function { function, layout, vectorized, values, number_type: None };
+        let function =
+            Function { function, layout, vectorized, values, number_type: None, spare: None };
         Ok(Self::new(function, layout, sign, true))
     }
 

@@ -1,5 +1,6 @@
 //! `popem._core`: conversion, callbacks, signals and errors. The algorithms are in `popem_core`.
 
+mod argument;
 mod arrays;
 mod compiled;
 mod driver;

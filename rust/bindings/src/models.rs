@@ -85,7 +85,11 @@ pub fn weigh<'py>(
     seed: u64,
 ) -> PyResult<Bound<'py, PyArray1<f64>>> {
     let scores: Vec<_> = values.as_slice()?.iter().map(|&value| Score::new(value)).collect();
-    let selection = host::parse::<Weighting>(weighting)?.select(&scores, &mut Key::new(seed).rng());
+    let selection = host::parse::<Weighting>(weighting)?.select(
+        &scores,
+        popem_core::cpu::SIMD.1,
+        &mut Key::new(seed).rng(),
+    );
     let (Selection { rows, weights }, mut all) = (host::raise(selection)?, vec![0.0; scores.len()]);
     rows.into_iter().zip(weights).for_each(|(row, weight)| all[row as usize] = weight);
     Ok(PyArray1::from_vec(weighting.py(), all))

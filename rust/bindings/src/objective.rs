@@ -8,6 +8,7 @@ use popem_core::{Cpu, Points, Result, Score};
 use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyType};
 
+use crate::argument::Argument;
 use crate::arrays::{Convert, Dtype, Layout};
 use crate::host;
 
@@ -22,6 +23,7 @@ pub struct Function {
     pub values: Py<PyAny>,
     /// The last type that `values` vouched for as a plain number.
     pub number_type: Option<Py<PyType>>,
+    pub spare: Option<Argument>,
 }
 
 impl Function {
@@ -88,8 +90,11 @@ impl<G: Convert> Objective<G> for Function {
                 return self.extend(&values, rows.len(), scores);
             }
             for row in rows {
-                let value = function.call1((self.layout.point(py, points.row(row)),))?;
+                let argument =
+                    Argument::holding(py, self.spare.take(), self.layout, points.row(row))?;
+                let value = function.call1(argument.tuple.bind(py))?;
                 scores.push(Score::new(self.number(&value)?));
+                self.spare = Some(argument);
             }
             Ok(())
         })

@@ -1,6 +1,9 @@
 //! The processor as a run may use it: a SIMD level, threads, and a check for interrupts.
 
+use std::iter::from_fn;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
+use std::time::{Duration, Instant};
 
 use fearless_simd::Level;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -8,7 +11,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use crate::Result;
 
 /// Work that repays waking one more thread, in nanoseconds.
-const WORK_A_THREAD: usize = 40_000;
+const WORK_A_THREAD: usize = 20_000;
 /// Work between two checks for an interrupt, in nanoseconds.
 const WORK_A_POLL: usize = 20_000_000;
 
@@ -69,34 +72,48 @@ impl Cpu {
         (self.poll)()
     }
 
+    /// How many threads `nanos` of work repays.
+    pub fn threads_for(&self, nanos: usize) -> usize {
+        (nanos / WORK_A_THREAD).clamp(1, self.threads)
+    }
+
     /// Does every task, on as many threads as `nanos`, a guess at the total work, repays.
     ///
-    /// The caller's thread takes tasks too, so it never idles while a helper wakes.
+    /// The caller takes tasks from the front and helpers from the back, so that from one call to
+    /// the next a row tends to stay in one core's cache.
     pub fn each<T>(
         &self,
         nanos: usize,
-        tasks: impl ExactSizeIterator<Item = T> + Send,
+        tasks: impl ExactSizeIterator<Item = T> + DoubleEndedIterator + Send,
         work: impl Fn(T) + Sync,
     ) -> Result<()> {
-        let count = tasks.len();
-        let threads = self.threads.min(count).min(nanos / WORK_A_THREAD);
-        let tasks_a_poll = (count.saturating_mul(WORK_A_POLL) / nanos.max(1)).max(1);
-        let queue = Mutex::new(Some(tasks));
-        let next = || queue.lock().ok()?.as_mut()?.next();
-        let lead = || {
-            let outcome = std::iter::from_fn(next).zip(1..).try_for_each(|(task, done)| {
+        let threads = self.threads_for(nanos).min(tasks.len());
+        let tasks_a_poll = (tasks.len().saturating_mul(WORK_A_POLL) / nanos.max(1)).max(1);
+        let lead = |tasks: &mut dyn Iterator<Item = T>| {
+            tasks.zip(1..).try_for_each(|(task, done)| {
                 work(task);
                 if done % tasks_a_poll == 0 { self.poll() } else { Ok(()) }
-            });
-            outcome.inspect_err(|_| drop(queue.lock().map(|mut left| left.take())))
+            })
         };
         let Some(pool) = (threads > 1).then(|| self.helpers(threads - 1)).flatten() else {
-            return lead();
+            return lead(&mut { tasks });
         };
-        pool.in_place_scope(|scope| {
-            (1..threads).for_each(|_| scope.spawn(|_| std::iter::from_fn(next).for_each(&work)));
-            lead()
-        })
+        let (queue, busy) = (Mutex::new(Some(tasks)), AtomicUsize::new(threads - 1));
+        let outcome = pool.in_place_scope(|scope| {
+            for _ in 1..threads {
+                scope.spawn(|_| {
+                    from_fn(|| queue.lock().ok()?.as_mut()?.next_back()).for_each(&work);
+                    busy.fetch_sub(1, Ordering::Relaxed);
+                });
+            }
+            let outcome = lead(&mut from_fn(|| queue.lock().ok()?.as_mut()?.next()));
+            drop(queue.lock().map(|mut left| left.take()));
+            linger(|| busy.load(Ordering::Relaxed) > 0);
+            outcome
+        });
+        // The next call is usually moments away.
+        pool.spawn_broadcast(|_| linger(|| rayon::yield_now() != Some(rayon::Yield::Executed)));
+        outcome
     }
 
     /// `None` where the system refuses new threads: the caller then works alone.
@@ -111,5 +128,13 @@ impl Cpu {
             *helpers = Some(Helpers { process, pool });
         }
         helpers.as_ref()?.pool.clone()
+    }
+}
+
+/// Stays awake for a moment while `waiting`: a sleeping thread is slow to wake.
+fn linger(waiting: impl Fn() -> bool) {
+    let started = Instant::now();
+    while waiting() && started.elapsed() < Duration::from_micros(200) {
+        std::thread::yield_now();
     }
 }

@@ -7,18 +7,47 @@ const LN_2_LOW: f64 = 1.908_214_929_270_587_7e-10;
 /// Adding this leaves a number's integer part in the low bits of the sum.
 const ROUNDER: f64 = 1.5 * (1_u64 << 52) as f64;
 
+/// 1 / k!, and 2 / (2 k + 1).
+const EXP_SERIES: [f64; 14] = {
+    let (mut series, mut k) = ([1.0; 14], 1);
+    while k < 14 {
+        series[k] = series[k - 1] / k as f64;
+        k += 1;
+    }
+    series
+};
+const ATANH_SERIES: [f64; 10] = [
+    2.0,
+    2.0 / 3.0,
+    0.4,
+    2.0 / 7.0,
+    2.0 / 9.0,
+    2.0 / 11.0,
+    2.0 / 13.0,
+    2.0 / 15.0,
+    2.0 / 17.0,
+    2.0 / 19.0,
+];
+
+/// Horner's rule on the even and the odd terms side by side, which halves its latency.
+#[inline(always)]
+fn polynomial<S: Simd, const N: usize>(simd: S, x: f64x8<S>, series: [f64; N]) -> f64x8<S> {
+    let square = x * x;
+    let (mut even, mut odd) =
+        (f64x8::splat(simd, series[N - 2]), f64x8::splat(simd, series[N - 1]));
+    for k in (0..N / 2 - 1).rev() {
+        (even, odd) = (even * square + series[2 * k], odd * square + series[2 * k + 1]);
+    }
+    even + odd * x
+}
+
 /// For `x <= 709`; results below 1e-304 are zero.
 #[inline(always)]
 pub fn exp<S: Simd>(simd: S, x: f64x8<S>) -> f64x8<S> {
     let shifted = x * std::f64::consts::LOG2_E + ROUNDER;
     let twos = shifted - ROUNDER;
     let rest = x - twos * LN_2_HIGH - twos * LN_2_LOW;
-    let mut coefficient = 1.0 / 479_001_600.0;
-    let mut series = f64x8::splat(simd, coefficient);
-    for order in (1..=12).rev() {
-        coefficient *= f64::from(order);
-        series = series * rest + coefficient;
-    }
+    let series = polynomial(simd, rest, EXP_SERIES);
     let power = f64x8::from_bits((shifted.to_bits() + 1023) << 52);
     x.simd_lt(-700.0).select(f64x8::splat(simd, 0.0), series * power)
 }
@@ -32,11 +61,7 @@ pub fn ln<S: Simd>(simd: S, x: f64x8<S>) -> f64x8<S> {
     let twos = f64x8::from_bits((bits >> 52) + ROUNDER.to_bits()) - (ROUNDER + 1023.0);
     let m = f64x8::from_bits((bits & ((1 << 52) - 1)) + root_half);
     let ratio = (m - 1.0) / (m + 1.0);
-    let square = ratio * ratio;
-    let mut series = f64x8::splat(simd, 2.0 / 19.0);
-    for term in (0..9).rev() {
-        series = series * square + 2.0 / f64::from(2 * term + 1);
-    }
+    let series = polynomial(simd, ratio * ratio, ATANH_SERIES);
     let value = twos * LN_2_HIGH + (series * ratio + twos * LN_2_LOW);
     x.simd_lt(f64::MIN_POSITIVE).select(f64x8::splat(simd, f64::NEG_INFINITY), value)
 }

@@ -55,6 +55,12 @@ pub fn ordered(value: f64) -> u64 {
     bits ^ (((bits as i64) >> 63) as u64 | 1 << 63)
 }
 
+/// The inverse of `ordered`.
+#[inline(always)]
+pub fn unordered(key: u64) -> f64 {
+    f64::from_bits(key ^ (((!key as i64) >> 63) as u64 | 1 << 63))
+}
+
 impl Ord for Score {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
@@ -91,20 +97,22 @@ pub struct Summary {
 
 impl Summary {
     pub fn of(scores: &[Score]) -> Self {
-        // Four running sums and maxima, so that the usual case, all valid, vectorizes.
-        let (mut sums, mut tops, mut valid) = ([0.0; 4], [f64::NEG_INFINITY; 4], true);
-        let mut take = |lane: usize, score: &Score| {
-            sums[lane] += score.value;
-            tops[lane] = if score.value > tops[lane] { score.value } else { tops[lane] };
-            valid &= score.is_valid();
+        // Values and violations in alternate lanes, so that the usual case, all valid, vectorizes.
+        let (mut sums, mut tops) = ([0.0; 8], [f64::NEG_INFINITY; 8]);
+        let mut take = |numbers: &[f64]| {
+            for ((sum, top), &number) in sums.iter_mut().zip(&mut tops).zip(numbers) {
+                *sum += number;
+                *top = if number > *top { number } else { *top };
+            }
         };
-        let (fours, rest) = scores.as_chunks::<4>();
-        fours.iter().for_each(|four| (0..4).for_each(|lane| take(lane, &four[lane])));
-        rest.iter().for_each(|score| take(0, score));
-        if valid {
-            let top = tops.into_iter().fold(f64::NEG_INFINITY, f64::max);
+        let (eights, rest) = bytemuck::cast_slice::<_, f64>(scores).as_chunks::<8>();
+        eights.iter().for_each(|eight| take(eight));
+        take(rest);
+        let sum: f64 = sums.iter().step_by(2).sum();
+        if !sum.is_nan() && sums[1..].iter().step_by(2).all(|&violations| violations == 0.0) {
+            let top = tops.into_iter().step_by(2).fold(f64::NEG_INFINITY, f64::max);
             let best = scores.iter().position(|score| score.value == top).unwrap_or(0);
-            return Self { best, sum: sums.iter().sum(), count: scores.len(), failures: 0 };
+            return Self { best, sum, count: scores.len(), failures: 0 };
         }
         let values = || scores.iter().map(|score| score.value).filter(|value| !value.is_nan());
         Self {

@@ -7,18 +7,17 @@ use crate::Points;
 /// Writes whole packed rows as zeros and ones.
 pub fn unpack<T: From<u8>>(level: Level, rows: &[u64], variables: usize, out: &mut [T]) {
     dispatch!(level, simd => {
-        let rows = rows.chunks_exact(variables.div_ceil(64));
-        for (index, row) in rows.enumerate() {
-            let out = &mut out[index * variables..];
-            for (word, &bits) in row.iter().enumerate() {
-                let mask = mask8x64::from_bitmask(simd, bits);
-                let bytes = *mask.select(u8x64::splat(simd, 1), u8x64::splat(simd, 0));
-                // A row's last word spills into the next row, which then overwrites it.
-                match out[64 * word..].first_chunk_mut::<64>() {
-                    Some(out) => widen(out, &bytes),
-                    None => widen(&mut out[64 * word..], &bytes),
-                }
+        let (mut start, mut left) = (0, variables);
+        for &bits in rows {
+            let mask = mask8x64::from_bitmask(simd, bits);
+            let bytes = *mask.select(u8x64::splat(simd, 1), u8x64::splat(simd, 0));
+            // A row's last word spills into the next row, which then overwrites it.
+            match out[start..].first_chunk_mut::<64>() {
+                Some(out) => widen(out, &bytes),
+                None => widen(&mut out[start..], &bytes),
             }
+            start += left.min(64);
+            left = if left > 64 { left - 64 } else { variables };
         }
     });
 }

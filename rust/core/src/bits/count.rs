@@ -4,33 +4,29 @@ use fearless_simd::{dispatch, mask8x64, prelude::*, u8x64};
 
 use crate::{Cpu, Points, Result};
 
-/// Words a task: a few cache lines of each row.
-const STRIP: usize = 32;
-
 pub fn count_ones(points: &Points<u64>, rows: &[u32], cpu: &Cpu) -> Result<Vec<u32>> {
-    let mut counts = vec![[0; 64]; points.width()];
-    let strips = counts.chunks_mut(STRIP).enumerate();
-    cpu.each(rows.len() * points.width() / 2, strips, |(strip, counts)| {
-        dispatch!(cpu.simd, simd => count_strip(simd, points, rows, strip * STRIP, counts));
+    // Integer sums come out the same however they are shared among threads.
+    let nanos = rows.len() * points.width() / 2;
+    let shares = rows.chunks(rows.len().div_ceil(cpu.threads_for(nanos)).max(1));
+    let mut counts = vec![vec![[0; 64]; points.width()]; shares.len().max(1)];
+    cpu.each(nanos, shares.zip(&mut counts), |(rows, counts)| {
+        dispatch!(cpu.simd, simd => count_rows(simd, points, rows, counts));
     })?;
-    let mut counts = counts.into_flattened();
-    counts.truncate(points.variables());
-    Ok(counts)
+    let mut total = counts.swap_remove(0).into_flattened();
+    for share in &counts {
+        total.iter_mut().zip(share.as_flattened()).for_each(|(total, count)| *total += count);
+    }
+    total.truncate(points.variables());
+    Ok(total)
 }
 
 #[inline(always)]
-fn count_strip<S: Simd>(
-    simd: S,
-    points: &Points<u64>,
-    rows: &[u32],
-    first_word: usize,
-    counts: &mut [[u32; 64]],
-) {
+fn count_rows<S: Simd>(simd: S, points: &Points<u64>, rows: &[u32], counts: &mut [[u32; 64]]) {
     let (words, width) = (points.genes(), points.width());
     // Byte counters, emptied before they overflow; four at once hide the adder's latency.
     for rows in rows.chunks(252) {
         let (fours, rest) = rows.as_chunks::<4>();
-        for (word, counts) in (first_word..).zip(counts.iter_mut()) {
+        for (word, counts) in counts.iter_mut().enumerate() {
             let mut tallies = [u8x64::splat(simd, 0); 4];
             for four in fours {
                 for (tally, &row) in tallies.iter_mut().zip(four) {

@@ -9,7 +9,7 @@ mod sample;
 pub use columns::{transpose, weigh_masks};
 pub use convert::{pack, unpack};
 pub use count::count_ones;
-pub use nibbles::{LANES, Lanes, log_likelihoods, weighted_sums};
+pub use nibbles::{ByRow, ByVariable, LANES, Lanes};
 use rand::Rng as _;
 pub use sample::{Sampler, fill_uniform};
 

@@ -89,23 +89,36 @@ impl Sampler {
 
     #[inline(always)]
     fn step<S: Simd>(&self, simd: S, coins: &mut [Coins<S>; 2], offset: usize) -> [u64; STEP] {
-        let stride = self.width + STEP;
-        let certain = &self.planes[offset..][..STEP];
-        let mut bits = [load(simd, certain, 0), load(simd, certain, 1)];
+        let (stride, planes) = (self.width + STEP, &self.planes[offset..]);
+        let mut bits = [load(simd, planes, 0), load(simd, planes, 1)];
         let mut undecided = [u64x8::splat(simd, u64::MAX); 2];
-        for digit in 1..=DIGITS {
-            let digits = &self.planes[digit * stride + offset..][..STEP];
-            for half in 0..2 {
-                let heads = coins[half].flip() & undecided[half];
-                bits[half] |= heads & load(simd, digits, half);
-                undecided[half] ^= heads;
-            }
-            let may_stop = digit >= DIGITS_ALWAYS_READ && digit % 2 == 0;
-            if may_stop && (undecided[0] | undecided[1]).simd_eq(0).all_true() {
-                break;
+        for digit in 1..DIGITS_ALWAYS_READ + 1 {
+            read_digit(simd, coins, &planes[digit * stride..], &mut bits, &mut undecided);
+        }
+        let mut digit = DIGITS_ALWAYS_READ;
+        while digit < DIGITS && !(undecided[0] | undecided[1]).simd_eq(0).all_true() {
+            for _ in 0..2 {
+                digit += 1;
+                read_digit(simd, coins, &planes[digit * stride..], &mut bits, &mut undecided);
             }
         }
         bytemuck::cast([*bits[0], *bits[1]])
+    }
+}
+
+#[inline(always)]
+fn read_digit<S: Simd>(
+    simd: S,
+    coins: &mut [Coins<S>; 2],
+    plane: &[u64],
+    bits: &mut [u64x8<S>; 2],
+    undecided: &mut [u64x8<S>; 2],
+) {
+    let digits = &plane[..STEP];
+    for half in 0..2 {
+        let heads = coins[half].flip() & undecided[half];
+        bits[half] |= heads & load(simd, digits, half);
+        undecided[half] ^= heads;
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Model, Weighted, blend, every_row};
-use crate::bits::{self, LANES, Sampler};
+use crate::bits::{self, ByRow, ByVariable, LANES, Lanes, Sampler};
 use crate::{Context, Cpu, Points, Result, packed};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -31,9 +31,13 @@ impl Model<u64> for Bernoulli {
     }
 
     fn log_prob(&self, points: &Points<u64>, context: Context) -> Result<Vec<f64>> {
-        let lanes: Vec<_> = self.probabilities.iter().map(|&p| [p; LANES]).collect();
-        let logs = bits::log_likelihoods(points, &every_row(points), &lanes, context.cpu)?;
-        Ok(logs.iter().map(|lanes| lanes[0]).collect())
+        let lanes: Vec<_> = self.probabilities.iter().map(|&p| Lanes([p; LANES])).collect();
+        let logs = ByRow::new(points, &every_row(points)).log_likelihoods(
+            &lanes,
+            Lanes::default(),
+            context.cpu,
+        )?;
+        Ok(logs.iter().map(|lanes| lanes.0[0]).collect())
     }
 }
 
@@ -43,7 +47,7 @@ fn weighted_means(data: Weighted<u64>, cpu: &Cpu) -> Result<Vec<f64>> {
         let counts = bits::count_ones(data.points, data.rows, cpu)?;
         return Ok(counts.iter().map(|&count| f64::from(count) / data.rows.len() as f64).collect());
     }
-    let weights: Vec<_> = data.weights.iter().map(|&weight| [weight; LANES]).collect();
-    let sums = bits::weighted_sums(data.points, data.rows, &weights, cpu)?;
-    Ok(sums.iter().map(|lanes| lanes[0]).collect())
+    let weights: Vec<_> = data.weights.iter().map(|&weight| Lanes([weight; LANES])).collect();
+    let sums = ByVariable::new(data.points, data.rows, cpu)?.weighted_sums(&weights, cpu)?;
+    Ok(sums.iter().map(|lanes| lanes.0[0]).collect())
 }

@@ -4,7 +4,7 @@ use fearless_simd::{dispatch, f64x8, prelude::*};
 use serde::{Deserialize, Serialize};
 
 use super::{Model, Weighted, blend, every_row};
-use crate::bits::{self, LANES, Lanes, Sampler};
+use crate::bits::{ByRow, ByVariable, LANES, Lanes, Sampler};
 use crate::random::{Draw, Lottery, Rng};
 use crate::{Context, Cpu, Points, Result, math, packed};
 
@@ -28,56 +28,31 @@ impl BernoulliMixture {
         self.probabilities.len() / self.weights.len()
     }
 
-    /// ln(weight * likelihood) for each row, in groups of `LANES` components.
-    fn log_joint(&self, points: &Points<u64>, rows: &[u32], cpu: &Cpu) -> Result<Vec<Vec<Lanes>>> {
+    /// The components in groups of `LANES`.
+    fn groups(&self) -> Vec<Group> {
         let variables = self.variables();
         let groups = self.weights.chunks(LANES).zip(self.probabilities.chunks(LANES * variables));
-        let log_group = |(weights, probabilities): (&[f64], &[f64])| {
-            let mut lanes = vec![[0.5; LANES]; variables];
-            let mut log_weights = [f64::NEG_INFINITY; LANES];
+        let group = |(weights, probabilities): (&[f64], &[f64])| {
+            let mut group = Group {
+                weights: Lanes::default(),
+                probabilities: vec![Lanes([0.5; _]); variables],
+            };
+            group.weights.0[..weights.len()].copy_from_slice(weights);
             for (lane, component) in probabilities.chunks(variables).enumerate() {
-                lanes.iter_mut().zip(component).for_each(|(lanes, &p)| lanes[lane] = p);
-                log_weights[lane] = weights[lane].ln();
+                group.probabilities.iter_mut().zip(component).for_each(|(to, &p)| to.0[lane] = p);
             }
-            let mut logs = bits::log_likelihoods(points, rows, &lanes, cpu)?;
-            for logs in &mut logs {
-                logs.iter_mut().zip(log_weights).for_each(|(log, weight)| *log += weight);
-            }
-            Ok(logs)
+            group
         };
-        groups.map(log_group).collect()
+        groups.map(group).collect()
     }
 
-    /// One step of Eqs. 23-25. Returns the largest change in a parameter.
-    fn em_step(&mut self, data: Weighted<u64>, cpu: &Cpu) -> Result<f64> {
-        let mut shares = self.log_joint(data.points, data.rows, cpu)?;
-        let (_, totals) = dispatch!(cpu.simd, simd => exponentiate(simd, &mut shares));
-        let (variables, margin, mut change) = (self.variables(), self.margin, 0.0_f64);
-        let mut components = self.weights.iter_mut().zip(self.probabilities.chunks_mut(variables));
-        for shares in &mut shares {
-            let mut masses = [0.0; LANES];
-            for ((shares, weight), total) in shares.iter_mut().zip(data.weights).zip(&totals) {
-                *shares = shares.map(|share| share * (weight / total));
-                masses.iter_mut().zip(shares).for_each(|(mass, share)| *mass += *share);
-            }
-            let sums = bits::weighted_sums(data.points, data.rows, shares, cpu)?;
-            for (lane, (weight, probabilities)) in components.by_ref().take(LANES).enumerate() {
-                *weight = masses[lane];
-                if *weight < EMPTY {
-                    continue;
-                }
-                let scale = 1.0 / *weight;
-                for (probability, sums) in probabilities.iter_mut().zip(&sums) {
-                    let fitted = (sums[lane] * scale).clamp(margin, 1.0 - margin);
-                    let moved = (fitted - std::mem::replace(probability, fitted)).abs();
-                    change = if moved > change { moved } else { change };
-                }
-            }
+    fn set_groups(&mut self, groups: &[Group]) {
+        let components = self.probabilities.chunks_mut(groups[0].probabilities.len());
+        for (index, (weight, component)) in self.weights.iter_mut().zip(components).enumerate() {
+            let (group, lane) = (&groups[index / LANES], index % LANES);
+            *weight = group.weights.0[lane];
+            component.iter_mut().zip(&group.probabilities).for_each(|(p, from)| *p = from.0[lane]);
         }
-        // A point that no component can produce is shared among all lanes, unused ones too.
-        let total: f64 = self.weights.iter().sum();
-        self.weights.iter_mut().for_each(|weight| *weight /= total);
-        Ok(change)
     }
 
     /// Refills each emptied component with half of the heaviest. The halves lean opposite ways on
@@ -101,24 +76,72 @@ impl BernoulliMixture {
     }
 }
 
+/// Up to `LANES` components; an unused lane has no weight.
+struct Group {
+    weights: Lanes,
+    probabilities: Vec<Lanes>,
+}
+
+/// ln(weight * likelihood), by group and row.
+fn log_joint(groups: &[Group], rows: &ByRow, cpu: &Cpu) -> Result<Vec<Vec<Lanes>>> {
+    let log_group = |group: &Group| {
+        rows.log_likelihoods(&group.probabilities, Lanes(group.weights.0.map(f64::ln)), cpu)
+    };
+    groups.iter().map(log_group).collect()
+}
+
 /// Replaces logarithms by their exponentials relative to each row's largest. Returns each row's
-/// largest logarithm and its sum of exponentials.
+/// largest logarithm, or `f64::MIN` and no exponentials, and its sum of exponentials.
 #[inline(always)]
 fn exponentiate<S: Simd>(simd: S, groups: &mut [Vec<Lanes>]) -> (Vec<f64>, Vec<f64>) {
     let (mut tops, mut totals) = (vec![f64::MIN; groups[0].len()], vec![0.0; groups[0].len()]);
     for group in groups.iter() {
         for (top, logs) in tops.iter_mut().zip(group) {
-            *top = f64x8::load_array_ref(simd, logs).max(*top).reduce_max();
+            *top = logs.load(simd).max(*top).reduce_max();
         }
     }
     for group in groups {
-        for ((total, &top), logs) in totals.iter_mut().zip(&tops).zip(group) {
-            let shares = math::exp(simd, f64x8::load_array_ref(simd, logs).max(f64::MIN) - top);
-            *logs = *shares;
-            *total += shares.reduce_sum();
+        for (logs, &top) in group.iter_mut().zip(&tops) {
+            *logs = Lanes(*math::exp(simd, logs.load(simd) - top));
+        }
+        for (total, shares) in totals.iter_mut().zip(&*group) {
+            *total += shares.load(simd).reduce_sum();
         }
     }
     (tops, totals)
+}
+
+/// Eq. 23, times each row's weight. A row that no component can produce is shared as they weigh.
+#[inline(always)]
+fn share_out<S: Simd>(simd: S, logs: &mut [Vec<Lanes>], groups: &mut [Group], weights: &[f64]) {
+    let (_, totals) = exponentiate(simd, logs);
+    for (shares, group) in logs.iter_mut().zip(groups) {
+        let mut mass = f64x8::splat(simd, 0.0);
+        for ((shares, &weight), &total) in shares.iter_mut().zip(weights).zip(&totals) {
+            let share = match total > 0.0 {
+                true => shares.load(simd) * (weight / total),
+                false => group.weights.load(simd) * weight,
+            };
+            *shares = Lanes(*share);
+            mass += share;
+        }
+        group.weights = Lanes(*mass);
+    }
+}
+
+/// Eq. 25, for the components that have not emptied. Returns the largest change.
+#[inline(always)]
+fn update<S: Simd>(simd: S, group: &mut Group, sums: &[Lanes], margin: f64) -> f64 {
+    let masses = group.weights.load(simd);
+    let (is_alive, scale) = (masses.simd_ge(EMPTY), f64x8::splat(simd, 1.0) / masses.max(EMPTY));
+    let mut change = f64x8::splat(simd, 0.0);
+    for (probabilities, sums) in group.probabilities.iter_mut().zip(sums) {
+        let old = probabilities.load(simd);
+        let new = is_alive.select((sums.load(simd) * scale).max(margin).min(1.0 - margin), old);
+        change = change.max((new - old).abs());
+        *probabilities = Lanes(*new);
+    }
+    change.reduce_max()
 }
 
 impl Model<u64> for BernoulliMixture {
@@ -149,14 +172,28 @@ impl Model<u64> for BernoulliMixture {
     }
 
     fn fit(&mut self, data: Weighted<u64>, rate: f64, context: Context) -> Result<()> {
-        let (mut fitted, mut rng) = (self.clone(), context.key.rng());
+        let (rows, cpu) = (ByRow::new(data.points, data.rows), context.cpu);
+        let columns = ByVariable::new(data.points, data.rows, cpu)?;
+        let (mut fitted, mut groups, mut rng) = (self.clone(), self.groups(), context.key.rng());
         for _ in 0..self.steps {
-            let change = fitted.em_step(data, context.cpu)?;
-            fitted.revive(&mut rng);
-            if change < 1e-12 {
+            let mut shares = log_joint(&groups, &rows, cpu)?;
+            dispatch!(cpu.simd, simd => share_out(simd, &mut shares, &mut groups, data.weights));
+            let mut change = 0.0_f64;
+            for (group, shares) in groups.iter_mut().zip(&shares) {
+                let sums = columns.weighted_sums(shares, cpu)?;
+                change = change
+                    .max(dispatch!(cpu.simd, simd => update(simd, group, &sums, self.margin)));
+            }
+            let weights = groups.iter().flat_map(|group| group.weights.0);
+            if weights.take(self.weights.len()).any(|weight| weight < EMPTY) {
+                fitted.set_groups(&groups);
+                fitted.revive(&mut rng);
+                groups = fitted.groups();
+            } else if change < 1e-12 {
                 break;
             }
         }
+        fitted.set_groups(&groups);
         let old = self.weights.iter_mut().chain(&mut self.probabilities);
         let new = fitted.weights.iter().chain(&fitted.probabilities);
         old.zip(new).for_each(|(old, &new)| *old = blend(*old, new, rate));
@@ -164,11 +201,9 @@ impl Model<u64> for BernoulliMixture {
     }
 
     fn log_prob(&self, points: &Points<u64>, context: Context) -> Result<Vec<f64>> {
-        let mut logs = self.log_joint(points, &every_row(points), context.cpu)?;
+        let rows = ByRow::new(points, &every_row(points));
+        let mut logs = log_joint(&self.groups(), &rows, context.cpu)?;
         let (tops, totals) = dispatch!(context.cpu.simd, simd => exponentiate(simd, &mut logs));
-        let log_sum = |(top, total): (f64, f64)| {
-            if top == f64::MIN { f64::NEG_INFINITY } else { top + total.ln() }
-        };
-        Ok(tops.into_iter().zip(totals).map(log_sum).collect())
+        Ok(tops.into_iter().zip(totals).map(|(top, total)| top + total.ln()).collect())
     }
 }

@@ -45,7 +45,7 @@ impl<G: Modelled> Em<G> {
     ) -> Result<Batch<G>> {
         let mut rng = context.key.with(0).rng();
         let mut fit_to = |pool: &Batch<G>, rng: &mut _| {
-            let selection = self.weighting.select(&pool.scores, rng)?;
+            let selection = self.weighting.select(&pool.scores, context.cpu.simd, rng)?;
             if selection.rows.is_empty() {
                 return Ok(());
             }

@@ -4,10 +4,14 @@ use std::cmp::Reverse;
 
 use crate::evaluator::Batch;
 use crate::random::{Draw, Rng};
+use crate::score::Summary;
 use crate::{Gene, bits};
 
 /// The `count` best points. Earlier rows win ties, so the young drift across plateaus.
 pub fn elites<G: Gene>(pool: &Batch<G>, count: usize) -> Batch<G> {
+    if count == 1 && !pool.is_empty() {
+        return pool.gather(&[Summary::of(&pool.scores).best as u32]);
+    }
     let mut rows: Vec<_> = (0..if count == 0 { 0 } else { pool.len() as u32 }).collect();
     if count < rows.len() {
         rows.select_nth_unstable_by_key(count - 1, |&row| {

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use fearless_simd::{Level, dispatch, f64x8, mask32x8, prelude::*, u32x8};
 use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
 
-use crate::random::Rng;
-use crate::score::ordered;
+use crate::random::{Draw, Rng};
+use crate::score::{ordered, unordered};
 use crate::{Error, Result, Score};
 
 /// A weighting written outside Rust: non-negative weights of a finite sum, one for each value.
@@ -56,9 +57,14 @@ impl Selection {
 
 impl Weighting {
     /// NaN gets no weight, so the selection is empty if every value is NaN.
-    pub fn select(&self, scores: &[Score], rng: &mut Rng) -> Result<Selection> {
-        if scores.iter().fold(true, |valid, score| valid & score.is_valid()) {
-            return self.weigh(&scores.iter().map(|score| score.value).collect::<Vec<_>>(), rng);
+    pub fn select(&self, scores: &[Score], level: Level, rng: &mut Rng) -> Result<Selection> {
+        let mut values = vec![0.0; scores.len()];
+        let take = |valid, (value, score): (&mut f64, &Score)| {
+            *value = score.value;
+            valid & score.is_valid()
+        };
+        if dispatch!(level, _ => values.iter_mut().zip(scores).fold(true, take)) {
+            return self.weigh(&values, level, rng);
         }
         let score = |row: &u32| scores[*row as usize];
         let rows = (0..scores.len() as u32).filter(|row| !score(row).value.is_nan());
@@ -71,20 +77,20 @@ impl Weighting {
             let rank = |row| sorted.partition_point(|other| *other <= score(row)) as f64;
             values = rows.iter().map(rank).collect();
         }
-        let mut selection = self.weigh(&values, rng)?;
+        let mut selection = self.weigh(&values, level, rng)?;
         selection.rows.iter_mut().for_each(|row| *row = rows[*row as usize]);
         Ok(selection)
     }
 
     /// Higher values are better, and none is NaN.
-    fn weigh(&self, values: &[f64], rng: &mut Rng) -> Result<Selection> {
+    fn weigh(&self, values: &[f64], level: Level, rng: &mut Rng) -> Result<Selection> {
         if values.is_empty() {
             return Ok(Selection::equal(Vec::new()));
         }
         Ok(match self {
             Self::Quantile { keep } => {
                 let count = (keep * values.len() as f64).round() as usize;
-                Selection::equal(best_rows(values, count.clamp(1, values.len()), rng))
+                Selection::equal(best_rows(values, count.clamp(1, values.len()), level, rng))
             }
             Self::Proportional {} => match values.iter().find(|value| **value < 0.0) {
                 None => Selection::from_weights(values),
@@ -109,20 +115,52 @@ impl Weighting {
 }
 
 /// The rows of the `count` highest values, in linear time, with ties broken at random.
-fn best_rows(values: &[f64], count: usize, rng: &mut Rng) -> Vec<u32> {
-    let mut keys: Vec<_> = values.iter().map(|&value| ordered(value)).collect();
-    let threshold = *keys.select_nth_unstable(values.len() - count).1;
-    // Both lists are written at every step and advanced conditionally: no branch to mispredict.
-    let (mut above, mut tied) = (vec![0; count + 1], vec![0; values.len() + 1]);
-    let (mut aboves, mut ties) = (0, 0);
-    for (row, &value) in (0..).zip(values) {
-        (above[aboves], tied[ties]) = (row, row);
-        aboves += usize::from(ordered(value) > threshold);
-        ties += usize::from(ordered(value) == threshold);
+fn best_rows(values: &[f64], count: usize, level: Level, rng: &mut Rng) -> Vec<u32> {
+    // A sample brackets the threshold (Floyd and Rivest), so that one vector pass leaves few rows
+    // in doubt. If the bracket misses, all are.
+    let size = (values.len() as f64).powf(0.6) as usize;
+    let mut sample: Vec<_> = (0..size).map(|_| ordered(values[rng.below(values.len())])).collect();
+    let (middle, reach) = (size - count * size / values.len(), 3 * size.isqrt() / 2);
+    let mut at = |rank: usize| unordered(*sample.select_nth_unstable(rank).1);
+    let high = if middle + reach < size { at(middle + reach) } else { f64::INFINITY };
+    let low = if middle > reach { at(middle - reach) } else { f64::NEG_INFINITY };
+    let (mut rows, mut doubtful) = dispatch!(level, simd => split(simd, values, low, high));
+    if rows.len() > count || rows.len() + doubtful.len() < count {
+        (rows, doubtful) = (Vec::new(), (0..values.len() as u32).collect());
     }
-    above.truncate(aboves);
-    above.extend_from_slice(tied[..ties].partial_shuffle(rng, count - aboves).0);
-    above
+    if rows.len() < count {
+        let rest: Vec<_> = doubtful.iter().map(|&row| values[row as usize]).collect();
+        let mut keys: Vec<_> = rest.iter().map(|&value| ordered(value)).collect();
+        let threshold = unordered(*keys.select_nth_unstable(rest.len() + rows.len() - count).1);
+        let (above, mut tied) = dispatch!(level, simd => split(simd, &rest, threshold, threshold));
+        let (lucky, _) = tied.partial_shuffle(rng, count - rows.len() - above.len());
+        rows.extend(above.iter().chain(&*lucky).map(|&at| doubtful[at as usize]));
+    }
+    rows
+}
+
+/// The rows whose values are above `high`, and those from `low` to `high`.
+#[inline(always)]
+fn split<S: Simd>(simd: S, values: &[f64], low: f64, high: f64) -> (Vec<u32>, Vec<u32>) {
+    let (mut lists, mut lengths) = ([(); 2].map(|()| vec![0; values.len() + 8]), [0; 2]);
+    let (eights, rest) = values.as_chunks::<8>();
+    let mut last = [f64::NAN; 8];
+    last[..rest.len()].copy_from_slice(rest);
+    let mut rows = u32x8::load_array(simd, [0, 1, 2, 3, 4, 5, 6, 7]);
+    for eight in eights.iter().chain([&last]) {
+        let eight = f64x8::load_array_ref(simd, eight);
+        let above = eight.simd_gt(high).to_bitmask();
+        for (list, chosen) in [above, eight.simd_ge(low).to_bitmask() & !above].iter().enumerate() {
+            let packed = rows.compress(mask32x8::from_bitmask(simd, *chosen));
+            packed.store_slice(&mut lists[list][lengths[list]..][..8]);
+            lengths[list] += chosen.count_ones() as usize;
+        }
+        rows += 8;
+    }
+    let [mut above, mut between] = lists;
+    above.truncate(lengths[0]);
+    between.truncate(lengths[1]);
+    (above, between)
 }
 
 /// A tournament's winner lies in the lowest share q with probability q^size; ties split theirs.
@@ -132,7 +170,8 @@ fn tournament(values: &[f64], size: f64) -> Vec<f64> {
     let (mut weights, mut seen, mut below) = (vec![0.0; values.len()], 0, 0.0);
     for ties in order.chunk_by(|a, b| a.0 == b.0) {
         seen += ties.len();
-        let up_to = (seen as f64 / values.len() as f64).powf(size);
+        let share = seen as f64 / values.len() as f64;
+        let up_to = if size.fract() == 0.0 { share.powi(size as i32) } else { share.powf(size) };
         let each = (up_to - std::mem::replace(&mut below, up_to)) / ties.len() as f64;
         ties.iter().for_each(|&(_, row)| weights[row as usize] = each);
     }
@@ -160,7 +199,7 @@ mod tests {
 
     use super::*;
     use crate::Key;
-    use crate::testing::{assert_frequency, properties};
+    use crate::testing::{assert_frequency, every_cpu, properties};
 
     proptest! {
         #![proptest_config(properties())]
@@ -169,7 +208,9 @@ mod tests {
         fn the_best_rows_are_those_a_sort_gives(values in prop::collection::vec(-20..20, 1..400), share in 0.0..1.0) {
             let values: Vec<_> = values.into_iter().map(f64::from).collect();
             let count = 1 + (share * values.len() as f64) as usize;
-            let mut rows = best_rows(&values, count, &mut Key::new(0).rng());
+            let of = |cpu: crate::Cpu| best_rows(&values, count, cpu.simd, &mut Key::new(0).rng());
+            let mut rows = of(every_cpu().next().unwrap());
+            prop_assert!(every_cpu().all(|cpu| of(cpu) == rows));
             rows.sort_unstable();
             rows.dedup();
             let mut chosen: Vec<_> = rows.iter().map(|&row| values[row as usize]).collect();
@@ -184,7 +225,9 @@ mod tests {
     fn ties_are_broken_without_regard_to_position() {
         let (mut counts, mut rng) = ([0; 5], Key::new(3).rng());
         for _ in 0..20_000 {
-            best_rows(&[1.0; 5], 2, &mut rng).iter().for_each(|&row| counts[row as usize] += 1);
+            best_rows(&[1.0; 5], 2, Level::new(), &mut rng)
+                .iter()
+                .for_each(|&row| counts[row as usize] += 1);
         }
         counts.iter().for_each(|&count| assert_frequency(count, 20_000, 0.4));
     }

@@ -20,12 +20,10 @@ impl Mutation {
         if space.is_packed() {
             let (words, variables) = (bytemuck::cast_slice_mut::<G, u64>(rows), space.variables);
             let width = variables.div_ceil(64);
-            let (mut row, mut row_start) = (0, 0);
-            return Trials::new(self.rate).run(words.len() / width * variables, rng, |at, _| {
-                let skipped = (at - row_start) / variables;
-                (row, row_start) = (row + skipped, row_start + skipped * variables);
-                bits::flip(&mut words[row * width..], at - row_start);
-            });
+            // Trials cover the unused bits too, which costs less than a division for each flip.
+            Trials::new(self.rate).run(64 * words.len(), rng, |at, _| bits::flip(words, at));
+            let tail = bits::tail_mask(variables);
+            return words.chunks_exact_mut(width).for_each(|row| row[width - 1] &= tail);
         }
         for row in rows.chunks_exact_mut(space.variables) {
             for (i, span) in space.span.iter().enumerate() {
