@@ -7,7 +7,7 @@ import numpy as np
 from . import _core, methods
 from ._checks import number, one_of, settled_seed, whole
 from ._result import Result, Stop
-from ._types import Array, Direction
+from ._types import Array, Data, Direction
 from .methods._base import Setting
 from .models._adapter import Adapter
 from .spaces import Space
@@ -33,6 +33,7 @@ class Run:
         threads: int | None,
         vectorized: bool = False,
         logs: bool = True,
+        archive: Data | None = None,
     ) -> None:
         if not isinstance(space, Space):
             raise TypeError(f"expected a space such as popem.Bits(10), not {space!r:.80}")
@@ -62,6 +63,7 @@ class Run:
             "strategy": plan.strategy,
             "starts": _core.to_points(None if plan.took_start_model else starts, layout),
             "logs": logs,
+            "archive": archive,
         }
         threads = None if threads is None else whole("threads", threads, 1, 4096)
         self.driver = _core.Driver(recipe, layout, self.limits, threads)

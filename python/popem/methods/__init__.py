@@ -4,15 +4,22 @@ from typing import Any
 
 from ._annealing import Annealing
 from ._base import Method
+from ._default import Default
 from ._em import EM
 from ._presets import PBIL, UMDA, CrossEntropy, GeneticAlgorithm, HillClimbing, Mixture
+from ._structure import BOA, MIMIC, DependencyTree
+
 
 __all__ = [
+    "BOA",
     "EM",
+    "MIMIC",
     "PBIL",
     "UMDA",
     "Annealing",
     "CrossEntropy",
+    "Default",
+    "DependencyTree",
     "GeneticAlgorithm",
     "HillClimbing",
     "Method",
@@ -27,13 +34,16 @@ BY_NAME: dict[str, type[Method]] = {
     "ga": GeneticAlgorithm,
     "hill-climbing": HillClimbing,
     "annealing": Annealing,
+    "mimic": MIMIC,
+    "tree": DependencyTree,
+    "boa": BOA,
 }
 
 
 def resolve(method: Any, space: Any) -> Method:
     """The method that `method=` stands for; an error names those that serve the space."""
     if method is None:
-        method = "hill-climbing"
+        method = Default()
     chosen = BY_NAME.get(method) if isinstance(method, str) else method
     if isinstance(chosen, type) and chosen in BY_NAME.values():
         chosen = chosen()

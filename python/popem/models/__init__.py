@@ -6,6 +6,16 @@ have `log_prob(points)`. Any class with the first two works in `popem.EM`.
 
 from ._base import Model
 from ._bernoulli import Bernoulli, BernoulliMixture
+from ._graph import BayesianNetwork, Chain, Tree
 from ._kernel import Crossover, Kernel
 
-__all__ = ["Bernoulli", "BernoulliMixture", "Crossover", "Kernel", "Model"]
+__all__ = [
+    "BayesianNetwork",
+    "Bernoulli",
+    "BernoulliMixture",
+    "Chain",
+    "Crossover",
+    "Kernel",
+    "Model",
+    "Tree",
+]

@@ -1,8 +1,9 @@
 //! Points to and from NumPy.
 
 use numpy::ndarray::{Dimension, IntoDimension};
-use numpy::{PyArray, PyArray2, PyArrayMethods};
+use numpy::{PyArray, PyArray1, PyArray2, PyArrayMethods};
 use popem_core::cpu::SIMD;
+use popem_core::evaluator::Batch;
 use popem_core::search::Searchable;
 use popem_core::{Points, bits};
 use pyo3::exceptions::{PyTypeError, PyValueError};
@@ -26,6 +27,9 @@ pub struct Layout {
     pub dtype: Dtype,
     pub packed: bool,
 }
+
+/// A matrix of points, and their values.
+pub type Scored<'py> = (Bound<'py, PyAny>, Bound<'py, PyArray1<f64>>);
 
 /// A number type that rows are written as.
 pub trait Number: Copy + From<u8> {
@@ -87,6 +91,11 @@ impl Layout {
     /// Whole rows as a new matrix.
     pub fn matrix<'py, G: Convert>(self, py: Python<'py>, rows: &[G]) -> Bound<'py, PyAny> {
         self.array(py, rows, [rows.len() / self.variables.div_ceil(G::VARIABLES), self.variables])
+    }
+
+    pub fn scored<'py, G: Convert>(self, py: Python<'py>, batch: &Batch<G>) -> Scored<'py> {
+        let values = PyArray1::from_iter(py, batch.scores.iter().map(|score| score.value));
+        (self.matrix(py, batch.points.genes()), values)
     }
 
     fn array<'py, G: Convert>(

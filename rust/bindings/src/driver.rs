@@ -11,7 +11,7 @@ use popem_core::{Cpu, Score};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
-use crate::arrays::{Convert, Layout};
+use crate::arrays::{Convert, Layout, Scored};
 use crate::evaluator::Evaluator;
 use crate::foreign::{self, PythonModel};
 use crate::report::Report;
@@ -93,6 +93,11 @@ impl Driver {
 
     fn pending<'py>(&self, py: Python<'py>) -> Bound<'py, PyAny> {
         either!(&self.inner, driver => self.layout.matrix(py, driver.pending.genes()))
+    }
+
+    /// The distinct optima, best first, and their values in the search's sign.
+    fn optima<'py>(&self, py: Python<'py>) -> Scored<'py> {
+        either!(&self.inner, driver => self.layout.scored(py, &driver.optima()))
     }
 
     /// The reason to stop now, if there is one.

@@ -1,11 +1,10 @@
 //! A moment of a run, converted a part at a time as `popem.Result` asks for it.
 
-use numpy::PyArray1;
 use popem_core::search;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use crate::arrays::Layout;
+use crate::arrays::{Layout, Scored};
 use crate::foreign::PythonModel;
 use crate::{ByGene, either};
 
@@ -37,12 +36,8 @@ impl Report {
         PyBytes::new(py, bytemuck::cast_slice(&either!(&self.inner, report => report.history())))
     }
 
-    fn evaluations<'py>(&self, py: Python<'py>) -> (Bound<'py, PyAny>, Bound<'py, PyArray1<f64>>) {
-        either!(&self.inner, report => {
-            let log = report.evaluations();
-            let values = PyArray1::from_iter(py, log.scores.iter().map(|score| score.value));
-            (self.layout.matrix(py, log.points.genes()), values)
-        })
+    fn evaluations<'py>(&self, py: Python<'py>) -> Scored<'py> {
+        either!(&self.inner, report => self.layout.scored(py, &report.evaluations()))
     }
 
     /// A built-in model's state, a Python model's adapter, or None.

@@ -66,6 +66,13 @@ pub fn ln<S: Simd>(simd: S, x: f64x8<S>) -> f64x8<S> {
     x.simd_lt(f64::MIN_POSITIVE).select(f64x8::splat(simd, f64::NEG_INFINITY), value)
 }
 
+/// -p ln p, and zero where rounding has left p at or below zero.
+#[inline(always)]
+pub fn entropy_term<S: Simd>(simd: S, p: f64x8<S>) -> f64x8<S> {
+    let p = p.max(1e-300);
+    -p * ln(simd, p)
+}
+
 #[cfg(test)]
 mod tests {
     use fearless_simd::dispatch;

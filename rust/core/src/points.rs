@@ -13,6 +13,9 @@ pub trait Gene: bytemuck::Pod + Default + PartialEq + Send + Sync + std::fmt::De
     fn get(row: &[Self], variable: usize) -> f64;
 
     fn set(row: &mut [Self], variable: usize, value: f64);
+
+    /// Visits the variables in which two rows differ.
+    fn differences(a: &[Self], b: &[Self], visit: impl FnMut(usize));
 }
 
 impl Gene for u64 {
@@ -28,6 +31,12 @@ impl Gene for u64 {
         let (word, place) = (&mut row[variable / 64], variable % 64);
         *word = *word & !(1 << place) | u64::from(value != 0.0) << place;
     }
+
+    fn differences(a: &[u64], b: &[u64], mut visit: impl FnMut(usize)) {
+        for (word, (a, b)) in a.iter().zip(b).enumerate() {
+            crate::bits::ones(&[a ^ b]).for_each(|place| visit(64 * word + place));
+        }
+    }
 }
 
 impl Gene for f64 {
@@ -41,6 +50,10 @@ impl Gene for f64 {
     #[inline(always)]
     fn set(row: &mut [f64], variable: usize, value: f64) {
         row[variable] = value;
+    }
+
+    fn differences(a: &[f64], b: &[f64], visit: impl FnMut(usize)) {
+        (0..a.len()).filter(|&i| a[i] != b[i]).for_each(visit);
     }
 }
 

@@ -14,13 +14,18 @@ pub fn transpose<'a>(rows: impl Iterator<Item = &'a [u64]>, columns: &mut [u64])
         }
     }
     for square in squares {
-        swap_corners::<32>(square, 0x0000_0000_ffff_ffff);
-        swap_corners::<16>(square, 0x0000_ffff_0000_ffff);
-        swap_corners::<8>(square, 0x00ff_00ff_00ff_00ff);
-        swap_corners::<4>(square, 0x0f0f_0f0f_0f0f_0f0f);
-        swap_corners::<2>(square, 0x3333_3333_3333_3333);
-        swap_corners::<1>(square, 0x5555_5555_5555_5555);
+        transpose_square(square);
     }
+}
+
+#[inline(always)]
+pub fn transpose_square(square: &mut [u64; 64]) {
+    swap_corners::<32>(square, 0x0000_0000_ffff_ffff);
+    swap_corners::<16>(square, 0x0000_ffff_0000_ffff);
+    swap_corners::<8>(square, 0x00ff_00ff_00ff_00ff);
+    swap_corners::<4>(square, 0x0f0f_0f0f_0f0f_0f0f);
+    swap_corners::<2>(square, 0x3333_3333_3333_3333);
+    swap_corners::<1>(square, 0x5555_5555_5555_5555);
 }
 
 /// Swaps the off-diagonal quarters of every block that is `2 * HALF` bits square.

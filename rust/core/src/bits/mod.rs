@@ -5,13 +5,15 @@ mod convert;
 mod count;
 mod nibbles;
 mod sample;
+mod tallies;
 
-pub use columns::{transpose, weigh_masks};
+pub use columns::{transpose, transpose_square, weigh_masks};
 pub use convert::{pack, unpack};
 pub use count::count_ones;
 pub use nibbles::{ByRow, ByVariable, LANES, Lanes};
 use rand::Rng as _;
-pub use sample::{Sampler, fill_uniform};
+pub use sample::{Coins, Sampler, fill_uniform};
+pub use tallies::Tallies;
 
 use crate::random::Rng;
 

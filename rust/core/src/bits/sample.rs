@@ -15,11 +15,11 @@ const DIGITS_ALWAYS_READ: usize = 12;
 const STEP: usize = 16;
 
 /// Eight xoshiro256++ generators side by side.
-struct Coins<S: Simd>([u64x8<S>; 4]);
+pub struct Coins<S: Simd>([u64x8<S>; 4]);
 
 impl<S: Simd> Coins<S> {
     #[inline(always)]
-    fn new(simd: S, key: Key) -> Self {
+    pub fn new(simd: S, key: Key) -> Self {
         let mut seeds = [[0; 8]; 4];
         for (index, seed) in seeds.as_flattened_mut().iter_mut().enumerate() {
             *seed = key.with(index as u64).bits();
@@ -35,6 +35,32 @@ impl<S: Simd> Coins<S> {
         self.0 = [a ^ d, b ^ c, c ^ (b << 17), (d << 45) | (d >> 19)];
         ((sum << 23) | (sum >> 41)) + a
     }
+
+    /// Bits that are one with the probability of the group that they are in.
+    #[inline(always)]
+    pub fn flip_biased(&mut self, groups: &[u64x8<S>], probabilities: &[f64]) -> u64x8<S> {
+        let (mut bits, mut undecided) = (groups[0] & 0, groups[0] | u64::MAX);
+        let mut heads = undecided;
+        for digit in 0..=DIGITS {
+            for (&group, &probability) in groups.iter().zip(probabilities) {
+                bits |= heads
+                    & group
+                    & (fixed_point(probability) >> (DIGITS - digit) & 1).wrapping_neg();
+            }
+            if digit >= DIGITS_ALWAYS_READ && undecided.simd_eq(0).all_true() {
+                break;
+            }
+            heads = self.flip() & undecided;
+            undecided ^= heads;
+        }
+        bits
+    }
+}
+
+/// Adding 2^20 rounds to 32 binary digits and leaves them in the low bits, below the units' digit.
+#[inline(always)]
+fn fixed_point(probability: f64) -> u64 {
+    (probability + f64::from(1 << 20)).to_bits()
 }
 
 /// Fills `words` with fair bits.
@@ -132,8 +158,7 @@ fn slice_digits<S: Simd>(simd: S, probabilities: &[f64], planes: &mut [u64], str
     for (word, probabilities) in probabilities.chunks(64).enumerate() {
         let (mut fractions, mut certain) = ([[0_u32; 16]; 4], 0);
         for (place, probability) in probabilities.iter().enumerate() {
-            // Adding 2^20 rounds to 32 binary digits and leaves them in the low bits.
-            let fixed = (probability + f64::from(1 << 20)).to_bits();
+            let fixed = fixed_point(*probability);
             fractions.as_flattened_mut()[place] = fixed as u32;
             certain |= (fixed >> 32 & 1) << place;
         }

@@ -3,8 +3,11 @@
 mod bernoulli;
 mod crossover;
 mod foreign;
+mod graph;
 mod kernel;
 mod mixture;
+mod network;
+mod tree;
 
 use std::ops::DerefMut;
 
@@ -24,6 +27,8 @@ registry! {
     BitModel: dyn Model<u64> {
         Bernoulli(Bernoulli),
         BernoulliMixture(BernoulliMixture),
+        Tree(tree::Tree),
+        Network(network::Network),
         Kernel(Kernel<u64>),
         Crossover(Crossover<u64>),
         Foreign(Foreign<u64>),

@@ -73,6 +73,10 @@ pub trait Landscape {
 }
 
 impl Walk {
+    pub fn peak(&self) -> Peak {
+        Peak { point: self.point.clone(), merit: self.merit }
+    }
+
     /// Flips the point's bit, and returns 1 if it is now set and -1 if not.
     #[inline(always)]
     pub(super) fn toggle(&mut self, variable: usize) -> f64 {

@@ -74,7 +74,7 @@ pub struct Cooling {
     /// Sweeps follow a random order, so nothing rests on how variables are numbered.
     #[serde(with = "packed")]
     order: Vec<u32>,
-    temperatures: Option<Temperatures>,
+    pub temperatures: Option<Temperatures>,
     sweeps: u64,
     phase: Phase,
     sweep: u64,
@@ -91,7 +91,7 @@ impl Cooling {
         let stiffness = 4_f64.powi((rng.exponential() as i32).min(12));
         let walk = landscape.start(start, stiffness);
         Self {
-            best: Peak { point: walk.point.clone(), merit: walk.merit },
+            best: walk.peak(),
             reported: None,
             walk,
             order,
@@ -134,7 +134,7 @@ impl Cooling {
             }
         }
         let improved = self.reported.replace(self.best.merit) < Some(self.best.merit);
-        let finds = improved.then(|| self.best.point.clone()).into_iter().collect();
+        let finds = improved.then(|| self.best.clone()).into_iter().collect();
         Trip { deltas, finds, value: self.walk.merit }
     }
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
+use super::archive::Archive;
 use super::{Em, Records, Row, Searchable};
 use crate::evaluator::Batch;
 use crate::points::fingerprint;
@@ -23,6 +24,8 @@ pub struct Driver<G: Searchable> {
     pub(super) starts: Points<G>,
     /// Whether to log evaluations.
     logs: bool,
+    /// Present when every best point is wanted.
+    archive: Option<Archive<G>>,
     #[serde(default)]
     pub(super) progress: Progress<G>,
     /// Asked by a run, oldest first.
@@ -179,6 +182,9 @@ impl<G: Searchable> Driver<G> {
 
     pub(super) fn propose(&mut self, count: usize, cpu: &Cpu) -> Result<Points<G>> {
         self.learn(cpu)?;
+        if self.progress.asks == 0 {
+            self.strategy.expect(&self.starts);
+        }
         let context = Context { space: &self.space, cpu, key: self.ask_key() };
         let mut points = match count.saturating_sub(self.starts.len()) {
             0 => Points::new(self.space.variables),
@@ -206,6 +212,12 @@ impl<G: Searchable> Driver<G> {
         self.count(scores.len(), summary.sum, summary.count);
         self.progress.failures += summary.failures as u64;
         self.consider(batch.points.row(rows.start + summary.best), scores[summary.best]);
+        if self.archive.is_some() {
+            genes
+                .chunks(batch.points.width())
+                .zip(scores)
+                .for_each(|(point, &score)| self.consider(point, score));
+        }
         if self.logs {
             lock(&self.records).add_evaluations(genes, scores, self.space.variables);
         }
@@ -226,6 +238,26 @@ impl<G: Searchable> Driver<G> {
             (progress.best, progress.generation.improved) = (score, true);
             point.clone_into(&mut progress.best_point);
         }
+        let offer = |archive: &mut Archive<G>| {
+            archive.offer(point, score, progress.best, self.space.variables)
+        };
+        if self.archive.as_mut().is_some_and(offer) {
+            progress.improved_at = progress.evaluations;
+        }
+    }
+
+    /// Whether a point of about this value is worth scoring in full.
+    pub(super) fn would_keep(&self, value: f64) -> bool {
+        let (best, score) = (self.progress.best, Score::new(value + 1e-9 * value.abs()));
+        score >= best || self.archive.as_ref().is_some_and(|archive| archive.is_near(score, best))
+    }
+
+    /// The distinct optima, best first.
+    pub fn optima(&self) -> Batch<G> {
+        self.archive
+            .as_ref()
+            .map(|archive| archive.best_first(self.progress.best))
+            .unwrap_or_default()
     }
 
     /// Hands a scored batch to the strategy.

@@ -3,10 +3,13 @@
 //! To add a strategy: write its file, and name it in a registry below.
 
 mod annealing;
+mod archive;
 mod cooling;
 mod driver;
 mod em;
+mod pyramid;
 mod records;
+mod reheating;
 mod replacement;
 mod run;
 mod weighting;
@@ -23,7 +26,7 @@ pub use weighting::{ForeignWeighting, Selection, Weighting};
 
 use crate::evaluator::Batch;
 use crate::models::Modelled;
-use crate::problems::Landscape;
+use crate::problems::{Landscape, Peak};
 use crate::registry::registry;
 use crate::{Context, Points, Result, Space};
 
@@ -33,6 +36,7 @@ registry! {
     BitStrategy: dyn Strategy<u64> {
         Em(Em<u64>),
         Annealing(Annealing<u64>),
+        Pyramid(pyramid::Pyramid<u64>),
     }
 }
 
@@ -72,6 +76,9 @@ pub trait Strategy<G: Modelled>: Send + Sync {
     /// `count` points of the space; fewer only if the space has no more.
     fn ask(&mut self, count: usize, context: Context) -> Result<Points<G>>;
 
+    /// Points that it did not ask for are about to be evaluated.
+    fn expect(&mut self, _points: &Points<G>) {}
+
     fn tell(&mut self, batch: Batch<G>, context: Context);
 
     /// The part of telling that may be slow or fail. After an error it is called again.
@@ -108,7 +115,7 @@ pub trait Strategy<G: Modelled>: Send + Sync {
 pub struct Trip {
     pub deltas: usize,
     /// Points worth reporting, which the driver scores in full.
-    pub finds: Vec<Vec<u64>>,
+    pub finds: Vec<Peak>,
     /// Where the walk now stands.
     pub value: f64,
 }

@@ -129,8 +129,11 @@ impl<G: Searchable> Driver<G> {
         };
         budget.spent += trip.deltas as u64;
         self.count(trip.deltas, trip.value, 1);
-        for point in trip.finds {
-            let point = Points::from_genes(bytemuck::cast_vec(point), self.space.variables);
+        for find in trip.finds {
+            if !self.would_keep(find.merit) {
+                continue;
+            }
+            let point = Points::from_genes(bytemuck::cast_vec(find.point), self.space.variables);
             let find = evaluator.recheck(point, cpu)?;
             self.consider(find.points.genes(), find.scores[0]);
         }

@@ -42,6 +42,35 @@ impl Space {
         self.lower.is_empty()
     }
 
+    /// Whether every string of bits is a point.
+    pub fn is_free_bits(&self) -> bool {
+        self.is_packed()
+    }
+
+    /// The number of points, which may round or be infinite.
+    pub fn size(&self) -> f64 {
+        if self.is_packed() { (self.variables as f64).exp2() } else { f64::INFINITY }
+    }
+
+    /// The number of values of a discrete variable.
+    pub fn options(&self, _variable: usize) -> usize {
+        2
+    }
+
+    /// Every argument pair that `change` takes.
+    pub fn single_changes(&self) -> Vec<[u32; 2]> {
+        let changes = |i| (0..self.options(i) as u32 - 1).map(move |other| [i as u32, other]);
+        (0..self.variables).flat_map(changes).collect()
+    }
+
+    /// Gives a discrete variable the one of its other values with this index.
+    pub fn change<G: Gene>(&self, row: &mut [G], variable: usize, other: usize) {
+        let value = (G::get(row, variable) as usize + 1 + other) % self.options(variable);
+        G::set(row, variable, value as f64);
+    }
+
+    pub fn repair<G: Gene>(&self, _row: &mut [G], _changed: &[u32], _rng: &mut Rng) {}
+
     /// Fills `row` uniformly from the starting box, in search coordinates.
     pub fn randomize<G: Gene>(&self, row: &mut [G], rng: &mut Rng) {
         if self.is_packed() {

@@ -1,0 +1,11 @@
+"""The method that needs no choosing."""
+
+from ._base import Method, Plan, Setting
+
+
+class Default(Method):
+    """What `method=None` runs; it has no parameters. `docs/methods.md` explains it."""
+
+    def _plan(self, setting: Setting) -> Plan:
+        batch_size, generation = setting.small_steps()
+        return Plan({"Pyramid": {"generation": generation}}, batch_size)

@@ -1,0 +1,84 @@
+"""Methods that learn which variables depend on which. Their parameters are as in `UMDA`."""
+
+import math
+
+from .._checks import positive, whole
+from ..models import BayesianNetwork, Chain, Tree
+from ..spaces import Space
+from ..weights import Quantile
+from ._em import EM, Preset, usual_population
+
+
+class _Structured(Preset):
+    def __init__(self, population: int | None, keep: float, margin: float | None) -> None:
+        super().__init__(population)
+        self.keep = positive("keep", keep, 1)
+        self.margin = Tree(margin=margin).margin
+
+    @classmethod
+    def _serves(cls, space: Space) -> bool:
+        return space._packed
+
+    def _usual_population(self, space: Space) -> int:
+        return 4 * usual_population(space)
+
+
+class MIMIC(_Structured):
+    """De Bonet, Isbell and Viola's method: each variable depends on the one before in a chain."""
+
+    def __init__(
+        self, population: int | None = None, *, keep: float = 0.3, margin: float | None = None
+    ) -> None:
+        super().__init__(population, keep, margin)
+
+    def _em(self, space: Space, population: int) -> EM:
+        return EM(Chain(margin=self.margin), Quantile(self.keep), population)
+
+
+class DependencyTree(_Structured):
+    """Baluja and Davies' method: a Chow-Liu tree on pair counts that decay at `learning_rate`."""
+
+    def __init__(
+        self,
+        population: int | None = None,
+        *,
+        keep: float = 0.2,
+        learning_rate: float = 0.5,
+        margin: float | None = None,
+    ) -> None:
+        super().__init__(population, keep, margin)
+        self.learning_rate = positive("learning_rate", learning_rate, 1)
+
+    def _em(self, space: Space, population: int) -> EM:
+        model = Tree(margin=self.margin)
+        return EM(model, Quantile(self.keep), population, learning_rate=self.learning_rate)
+
+
+class BOA(_Structured):
+    """Pelikan's Bayesian optimization algorithm, with niching replacement.
+
+    Each new point challenges the most similar of `window` members; by default one for each
+    variable, up to a twentieth of the population. 0 replaces the whole population.
+    """
+
+    def __init__(
+        self,
+        population: int | None = None,
+        *,
+        keep: float = 0.3,
+        max_parents: int = 6,
+        window: int | None = None,
+        margin: float | None = None,
+    ) -> None:
+        super().__init__(population, keep, margin)
+        self.max_parents = BayesianNetwork(max_parents).max_parents
+        self.window = None if window is None else whole("window", window, 0)
+
+    def _usual_population(self, space: Space) -> int:
+        # Telling real dependencies from chance ones takes a population near n ln n.
+        return max(200, round(16 * space.n * math.log(space.n)))
+
+    def _em(self, space: Space, population: int) -> EM:
+        window = max(1, min(space.n, population // 20)) if self.window is None else self.window
+        model = BayesianNetwork(self.max_parents, margin=self.margin)
+        return EM(model, Quantile(self.keep), population, niching=window)

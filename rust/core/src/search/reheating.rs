@@ -1,0 +1,137 @@
+//! The search of a known landscape: anneal again and again, and keep the better half of every
+//! independent difference between each outcome and the best so far (partition crossover).
+
+use serde::{Deserialize, Serialize};
+
+use super::Trip;
+use super::cooling::{Cooling, Temperatures};
+use crate::bits;
+use crate::problems::{Landscape, Walk};
+use crate::random::{Draw, Rng};
+
+/// Which length of anneal suits a landscape is unknown, so three kinds share the work.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+enum Round {
+    /// From a random point, with no heat: it finds what annealing is lured away from.
+    #[default]
+    Descent,
+    /// From the best point, briefly and not very hot: it mends small flaws.
+    Reheat,
+    /// From a random point, and longer each time.
+    Anneal,
+}
+
+const SHARES: [(Round, f64); 3] =
+    [(Round::Descent, 0.05), (Round::Reheat, 0.35), (Round::Anneal, 0.6)];
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Reheating {
+    best: Option<Walk>,
+    cooling: Option<Cooling>,
+    round: Round,
+    /// Deltas spent on each kind of round.
+    spent: [u64; 3],
+    temperatures: Option<Temperatures>,
+}
+
+impl Reheating {
+    pub fn deltas(&self) -> u64 {
+        self.spent.iter().sum()
+    }
+
+    /// Makes the first round a descent from `point`.
+    pub fn starting_at(landscape: &dyn Landscape, point: Vec<u64>, rng: &mut Rng) -> Self {
+        Self { cooling: Some(Cooling::new(landscape, point, 0, rng)), ..Self::default() }
+    }
+
+    pub fn travel(&mut self, landscape: &dyn Landscape, limit: usize, rng: &mut Rng) -> Trip {
+        let mut trip = Trip { deltas: 0, finds: Vec::new(), value: f64::NAN };
+        while trip.deltas < limit {
+            let mut cooling =
+                self.cooling.take().unwrap_or_else(|| self.next_round(landscape, rng));
+            let record = self.best.as_ref().map_or(f64::NEG_INFINITY, |best| best.merit);
+            let mut leg = cooling.travel(landscape, limit - trip.deltas, rng);
+            if cooling.is_finished() {
+                self.temperatures = self.temperatures.or(cooling.temperatures);
+                leg.finds = vec![cooling.best.clone()];
+                leg.deltas +=
+                    self.cross(landscape, &cooling.best.point, limit - trip.deltas - leg.deltas);
+                let best =
+                    self.best.as_ref().filter(|best| best.merit > record.max(cooling.best.merit));
+                leg.finds.extend(best.map(Walk::peak));
+            } else {
+                leg.finds.retain(|find| find.merit > record);
+                self.cooling = Some(cooling);
+            }
+            self.spent[self.round as usize] += leg.deltas as u64;
+            trip.finds.append(&mut leg.finds);
+            (trip.deltas, trip.value) = (trip.deltas + leg.deltas, leg.value);
+        }
+        trip
+    }
+
+    fn next_round(&mut self, landscape: &dyn Landscape, rng: &mut Rng) -> Cooling {
+        let variables = landscape.variables();
+        let lag = |&(round, share): &(Round, f64)| self.spent[round as usize] as f64 / share;
+        let behind = SHARES.iter().min_by(|a, b| lag(a).total_cmp(&lag(b)));
+        self.round = behind.map_or(Round::Descent, |&(round, _)| round);
+        let sweeps = 4 + self.spent[Round::Anneal as usize] / (3 * variables as u64);
+        let mut start = vec![0; variables.div_ceil(64)];
+        bits::randomize(&mut start, variables, rng);
+        match (self.round, &self.best, self.temperatures) {
+            (Round::Descent, ..) => Cooling::new(landscape, start, 0, rng),
+            (Round::Reheat, Some(best), Some(range)) => {
+                let sweeps = (sweeps as f64).powf(0.8 * rng.uniform()) as u64 + 2;
+                let warm = Temperatures { hot: range.at(0.7 * rng.uniform()), ..range };
+                Cooling::new(landscape, best.point.clone(), sweeps, rng).between(Some(warm))
+            }
+            _ => {
+                self.temperatures = None;
+                Cooling::new(landscape, start, sweeps, rng)
+            }
+        }
+    }
+
+    /// Gives the best point each group of differing variables that does it no harm, a group being
+    /// closed under sharing a term. Returns the deltas spent, at most `limit`.
+    fn cross(&mut self, landscape: &dyn Landscape, other: &[u64], limit: usize) -> usize {
+        let mut fresh = landscape.start(other.to_vec(), 1.0);
+        let Some(best) = &mut self.best else {
+            self.best = Some(fresh);
+            return 0;
+        };
+        // Beginning from the fresh walk keeps rounding from piling up in the best one.
+        let mut differing: Vec<_> = best.point.iter().zip(other).map(|(a, b)| a ^ b).collect();
+        let mut spent = 0;
+        for seed in bits::ones(&differing.clone()) {
+            if !bits::get(&differing, seed) {
+                continue;
+            }
+            bits::flip(&mut differing, seed);
+            let (mut group, mut done, mut is_local) = (vec![seed], 0, true);
+            while is_local && done < group.len() {
+                is_local = landscape.neighbours(group[done], &mut |next| {
+                    if bits::get(&differing, next) {
+                        bits::flip(&mut differing, next);
+                        group.push(next);
+                    }
+                });
+                done += 1;
+            }
+            let is_everything = spent == 0 && differing.iter().all(|&word| word == 0);
+            if !is_local || is_everything || spent + group.len() > limit {
+                break;
+            }
+            spent += group.len();
+            let before = fresh.merit;
+            group.iter().for_each(|&variable| landscape.flip(&mut fresh, variable));
+            if fresh.merit <= before {
+                group.iter().for_each(|&variable| landscape.flip(&mut fresh, variable));
+            }
+        }
+        if fresh.merit >= best.merit {
+            *best = fresh;
+        }
+        spent
+    }
+}
