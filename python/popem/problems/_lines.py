@@ -11,7 +11,7 @@ from ..spaces._base import MAX_VARIABLES
 MAX_ENTRIES = 100_000_000
 _MAX_BYTES = 2 << 30
 _FIELD = re.compile(r"""[^\s,;"']+""")
-_COMMENT = re.compile(r"""[\s"']*(#|//|c(?![^\s,;{}"]))""", re.IGNORECASE)
+_COMMENT = re.compile(r"""[\s"']*(#|//|c)""")
 
 FilePath = str | os.PathLike[str]
 

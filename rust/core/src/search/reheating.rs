@@ -21,8 +21,8 @@ enum Round {
     Anneal,
 }
 
-const SHARES: [(Round, f64); 3] =
-    [(Round::Descent, 0.05), (Round::Reheat, 0.35), (Round::Anneal, 0.6)];
+const ROUNDS: [Round; 3] = [Round::Descent, Round::Reheat, Round::Anneal];
+const SHARES: [f64; 3] = [0.05, 0.3, 0.65];
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Reheating {
@@ -31,6 +31,9 @@ pub struct Reheating {
     round: Round,
     /// Deltas spent on each kind of round.
     spent: [u64; 3],
+    /// The same, discounted by each kind's share and by its part in recent improvements.
+    charged: [f64; 3],
+    luck: [f64; 3],
     temperatures: Option<Temperatures>,
 }
 
@@ -59,11 +62,23 @@ impl Reheating {
                 let best =
                     self.best.as_ref().filter(|best| best.merit > record.max(cooling.best.merit));
                 leg.finds.extend(best.map(Walk::peak));
+                if self
+                    .best
+                    .as_ref()
+                    .is_some_and(|best| best.merit > record + 1e-12 * best.merit.abs())
+                {
+                    self.luck = self.luck.map(|luck| 0.7 * luck);
+                    self.luck[self.round as usize] += 0.3;
+                }
             } else {
                 leg.finds.retain(|find| find.merit > record);
                 self.cooling = Some(cooling);
             }
-            self.spent[self.round as usize] += leg.deltas as u64;
+            let round = self.round as usize;
+            self.spent[round] += leg.deltas as u64;
+            self.charged[round] += leg.deltas as f64 / (SHARES[round] + self.luck[round]);
+            // Luck fades as the work since it grows to match the work before it.
+            self.luck[round] *= 1.0 - leg.deltas as f64 / self.deltas() as f64;
             trip.finds.append(&mut leg.finds);
             (trip.deltas, trip.value) = (trip.deltas + leg.deltas, leg.value);
         }
@@ -72,9 +87,9 @@ impl Reheating {
 
     fn next_round(&mut self, landscape: &dyn Landscape, rng: &mut Rng) -> Cooling {
         let variables = landscape.variables();
-        let lag = |&(round, share): &(Round, f64)| self.spent[round as usize] as f64 / share;
-        let behind = SHARES.iter().min_by(|a, b| lag(a).total_cmp(&lag(b)));
-        self.round = behind.map_or(Round::Descent, |&(round, _)| round);
+        let charged = |round: &Round| self.charged[*round as usize];
+        self.round =
+            ROUNDS.into_iter().min_by(|a, b| charged(a).total_cmp(&charged(b))).unwrap_or_default();
         let sweeps = 4 + self.spent[Round::Anneal as usize] / (3 * variables as u64);
         let mut start = vec![0; variables.div_ceil(64)];
         bits::randomize(&mut start, variables, rng);

@@ -58,7 +58,9 @@ impl<G: Modelled> Pyramid<G> {
     /// Has the climbers fill the batch, starting new ones where they cannot.
     fn climb(&mut self, oracle: &mut Oracle<G>, context: Context, rng: &mut Rng) {
         // Looking ahead wastes evaluations and so do more climbers; this balances the two.
-        let depth = (oracle.memory.pending() + oracle.room()).div_ceil(4);
+        // The first optimum, which the survey waits for, gets the whole batch.
+        let climbers = if self.levels.is_empty() { 1 } else { 4 };
+        let depth = (oracle.memory.pending() + oracle.room()).div_ceil(climbers);
         if !self.lead.is_empty()
             && !self.climbers.first().is_some_and(|first| first.score >= self.best)
         {

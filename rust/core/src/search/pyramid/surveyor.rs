@@ -23,9 +23,9 @@ const ALLOWANCE: f64 = 60.0;
 /// It is abandoned at this many terms a variable.
 const MOST_TERMS: usize = 100;
 /// The polynomial is trusted once the sets that it predicts have these log-odds of holding a bit.
-const TRUSTED: f64 = 1.5;
+const TRUSTED: f64 = 3.0;
 /// Deltas on the polynomial for each evaluation that the survey took, and for each since.
-const DELTAS_EARNED: [u64; 2] = [400, 50];
+const DELTAS_EARNED: [u64; 2] = [1000, 50];
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub enum Surveyor {
@@ -94,11 +94,28 @@ struct Probe {
     kept: Vec<u32>,
     low: usize,
     high: Option<usize>,
+    /// The size of the polynomial when that was last known to hold.
+    terms: usize,
 }
 
 impl Probe {
     fn new(origin: Origin, set: Vec<u32>) -> Self {
-        Self { origin, set, kept: Vec::new(), low: 0, high: None }
+        Self { origin, set, kept: Vec::new(), low: 0, high: None, terms: 0 }
+    }
+}
+
+/// The prefix to try next. What is kept may be the whole term, so that is looked at first.
+fn middle(low: usize, high: usize) -> usize {
+    if low == 0 { 0 } else { (low + high) / 2 }
+}
+
+/// The prefixes that may be tried `depth` steps after the next.
+fn middles(low: usize, high: usize, depth: usize) -> Vec<usize> {
+    let next = middle(low, high);
+    match depth {
+        _ if low >= high => Vec::new(),
+        0 => vec![next],
+        _ => [middles(low, next, depth - 1), middles(next + 1, high, depth - 1)].concat(),
     }
 }
 
@@ -151,11 +168,24 @@ impl Survey {
         let mut index = 0;
         while oracle.room() > 0 && !self.is_hopeless {
             let Some(mut probe) = self.probes.remove(index).or_else(|| self.next_probe(rng)) else {
-                return;
+                break;
             };
             if self.pursue(&mut probe, oracle, rng).is_pending() {
                 self.probes.insert(index, probe);
                 index += 1;
+            }
+        }
+        // Room to spare goes to the next steps of each bisection, whichever way it will go.
+        for depth in 1..7 {
+            for Probe { set, kept, low, high, .. } in &self.probes {
+                if oracle.room() == 0 {
+                    return;
+                }
+                for middle in high.map_or(Vec::new(), |high| middles(*low, high, depth)) {
+                    let point =
+                        self.point(&self.polynomial.mask(kept.iter().chain(&set[..middle])));
+                    oracle.look(bytemuck::cast_slice(&point), fingerprint(&point));
+                }
             }
         }
     }
@@ -241,19 +271,25 @@ impl Survey {
                 (probe.low, probe.high) = (0, Some(high - 1));
                 continue;
             }
-            // What is kept may be the whole term, so that is looked at first.
-            let middle = if probe.low == 0 { 0 } else { (probe.low + high) / 2 };
+            if probe.terms != self.polynomial.len() {
+                // Another probe may have found the term first.
+                probe.terms = self.polynomial.len();
+                if let Poll::Ready(None) = self.surprise(&probe.kept, &probe.set[..high], oracle) {
+                    (probe.kept, probe.high) = (Vec::new(), None);
+                    continue;
+                }
+            }
+            let middle = middle(probe.low, high);
             match std::task::ready!(self.surprise(&probe.kept, &probe.set[..middle], oracle)) {
                 Some(_) if middle > 0 => probe.high = Some(middle),
                 None if high > 0 => probe.low = middle + 1,
-                // Another probe may have found the term first.
                 found => {
                     let term = std::mem::take(&mut probe.kept);
                     probe.high = None;
                     let Some(change) = found else { continue };
                     self.order += 0.1 * (term.len() as f64 - self.order);
                     self.add(term, change, rng);
-                    if !self.is_affordable() {
+                    if !self.is_affordable(0.0) {
                         return Poll::Ready(());
                     }
                 }
@@ -288,7 +324,7 @@ impl Survey {
         // A term that surprises a second time shows noise, which no polynomial fits.
         self.is_hopeless |= self.polynomial.contains(&term);
         self.polynomial.add(term.clone(), change);
-        (self.solver, self.log_odds) = (None, self.log_odds.min(TRUSTED - 0.5));
+        (self.solver, self.log_odds) = (None, self.log_odds.min(TRUSTED - 2.0));
         let (polynomial, [pairs, supersets]) = (&self.polynomial, &mut self.guesses);
         if let [a, b] = term[..] {
             for (end, middle) in [(a, b), (b, a)] {
@@ -313,28 +349,42 @@ impl Survey {
         1.0 / (1.0 + (-self.log_odds).exp())
     }
 
-    /// If half of the sets miss every term left, these number ln 2 over density^order.
-    fn is_affordable(&self) -> bool {
-        let terms_left = 0.7 / self.density().powf(self.order);
+    /// If half of the sets miss every term left, these number about ln 2 over density^order.
+    fn terms_left(&self) -> f64 {
+        0.7 / self.density().powf(self.order)
+    }
+
+    fn is_affordable(&self, terms: f64) -> bool {
         let each = 2.0 + self.order * (self.density() * self.variables as f64 + 1.0).log2();
         let others = self.batches.saturating_sub(self.spent) as f64;
-        self.spent as f64 + terms_left * each <= ALLOWANCE * self.variables as f64 + others / 2.0
+        let allowance = ALLOWANCE * self.variables as f64 + others / 2.0;
+        // The estimate is rough, so the less it overshoots, the more is spent on sharpening it.
+        let overshoot = (self.spent as f64 + terms * each) / allowance;
+        self.spent as f64 * overshoot <= allowance
     }
 
     fn next_probe(&mut self, rng: &mut Rng) -> Option<Probe> {
         if self.log_odds >= TRUSTED {
             return self.solve(rng);
         }
-        if !self.is_affordable() || self.probes.len() > self.variables {
+        if !self.is_affordable(self.terms_left()) {
             return None;
         }
-        for (rule, guesses) in self.guesses.iter_mut().enumerate().rev() {
+        // Some probes stay random even while guesses succeed: only they tell how much is left.
+        let rules = if rng.below(8) == 0 { 0 } else { 2 };
+        for (rule, guesses) in self.guesses[..rules].iter_mut().enumerate().rev() {
             while let Some(set) = guesses.queue.pop_front() {
                 if guesses.tries < 6 * (guesses.hits + 4) && !self.polynomial.contains(&set) {
                     guesses.tries += 1;
                     return Some(Probe::new(Origin::Guess(rule), set));
                 }
             }
+        }
+        // More probes than terms would find the same ones.
+        let is_bisecting = |probe: &&Probe| probe.high.is_some();
+        let is_crowded = self.probes.iter().filter(is_bisecting).count() as f64 > self.terms_left();
+        if is_crowded || self.probes.len() > self.variables {
+            return None;
         }
         let mut set = Vec::new();
         Trials::new(self.density())
