@@ -3,11 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ._core import VERSION as __version__  # noqa: N811
+from ._core import VERSION as __version__
 from ._objective import Compiled
 from ._optimizer import Optimizer
-from ._result import Result, Stop
-from ._search import maximize, minimize
+from ._result import Optima, Result, Stop
+from ._search import find_optima, maximize, minimize
 from .methods import EM
 from .spaces import Bits, Reals
 
@@ -20,12 +20,14 @@ __all__ = [
     "EM",
     "Bits",
     "Compiled",
+    "Optima",
     "Optimizer",
     "Reals",
     "Result",
     "Stop",
     "__version__",
     "baselines",
+    "find_optima",
     "maximize",
     "methods",
     "minimize",

@@ -5,7 +5,7 @@ from typing import Any
 
 from ._checks import fits_in_memory, whole
 from ._result import Result
-from ._run import Run
+from ._run import Goal, Run
 from ._types import Direction, Seed
 from ._values import as_values
 from .methods import Method
@@ -37,7 +37,7 @@ class Optimizer:
         self._lock = threading.RLock()
         self._run = Run(
             space,
-            direction,
+            Goal(direction),
             method=method,
             max_evals=max_evals,
             max_seconds=max_seconds,

@@ -81,7 +81,7 @@ class Result:
         self._start_model, self._logs = run.model, run.logs
         row, merit, violation = report.best()
         self.x: Any = None if row is None else run.space._points(row)
-        self.fun = run.sign * merit
+        self.fun: Any = run.sign * merit
         self.nfev, self.nfail, self.nit = report.counts()
         self.stop = stop
         self.direction: Direction = run.direction
@@ -137,3 +137,16 @@ class Result:
             f"Result(fun={self.fun:.12g}, nfev={self.nfev}, nit={self.nit}, success={self.success},"
             f" seed={self.seed},\n       message={self.message!r},\n       x={x})"
         )
+
+
+class Optima(Result):
+    """What `find_optima` returns: a `Result` whose `x` and `fun` list the optima, best first."""
+
+    def __init__(self, run: "Run", report: _core.Report, stop: Stop | None) -> None:
+        super().__init__(run, report, stop)
+        rows, merits = run.driver.optima()
+        self.x, self.fun = run.space._points(rows), run.sign * merits
+
+    def __repr__(self) -> str:
+        values = np.array2string(self.fun, threshold=8)
+        return f"Optima({len(self.fun)} found, fun={values}, nfev={self.nfev}, {self.message!r})"

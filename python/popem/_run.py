@@ -1,12 +1,12 @@
 """The core's driver, set up from the user's arguments. `Optimizer` and `maximize` both step one."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import _core, methods
 from ._checks import number, one_of, settled_seed, whole
-from ._result import Result, Stop
+from ._result import Optima, Result, Stop
 from ._types import Array, Data, Direction
 from .methods._base import Setting
 from .models._adapter import Adapter
@@ -16,11 +16,17 @@ from .spaces import Space
 _SAMPLED_STARTS = 32
 
 
+class Goal(NamedTuple):
+    direction: Direction
+    #: What to keep, where all the best points are wanted.
+    archive: Data | None = None
+
+
 class Run:
     def __init__(
         self,
         space: Any,
-        direction: Direction,
+        goal: Goal,
         *,
         method: Any,
         max_evals: int | None,
@@ -33,10 +39,10 @@ class Run:
         threads: int | None,
         vectorized: bool = False,
         logs: bool = True,
-        archive: Data | None = None,
     ) -> None:
         if not isinstance(space, Space):
             raise TypeError(f"expected a space such as popem.Bits(10), not {space!r:.80}")
+        direction, self.archive = goal
         one_of("direction", direction, ("maximize", "minimize"))
         self.space, self.direction, self.logs = space, direction, logs
         self.sign = 1.0 if direction == "maximize" else -1.0
@@ -63,7 +69,7 @@ class Run:
             "strategy": plan.strategy,
             "starts": _core.to_points(None if plan.took_start_model else starts, layout),
             "logs": logs,
-            "archive": archive,
+            "archive": goal.archive,
         }
         threads = None if threads is None else whole("threads", threads, 1, 4096)
         self.driver = _core.Driver(recipe, layout, self.limits, threads)
@@ -85,7 +91,8 @@ class Run:
         return rows
 
     def result(self, stop: str | None, fitted: bool = True) -> Result:
-        return Result(self, self.driver.report(fitted), Stop(stop) if stop else None)
+        kind = Optima if self.archive else Result
+        return kind(self, self.driver.report(fitted), Stop(stop) if stop else None)
 
 
 def _optional_count(name: str, value: int | None) -> int | None:

@@ -1,14 +1,15 @@
-"""`maximize` and `minimize`."""
+"""`maximize`, `minimize` and `find_optima`."""
 
 import contextlib
 import inspect
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, cast
 
-from ._objective import Compiled, evaluator_for, is_native, space_for
+from ._checks import number, whole
+from ._objective import BuiltIn, Compiled, evaluator_for, is_native, space_for
 from ._progress import Progress
-from ._result import Result, Stop
-from ._run import Run
+from ._result import Optima, Result, Stop
+from ._run import Goal, Run
 from ._types import Direction, Seed
 from .methods import Method
 from .spaces import Space
@@ -17,7 +18,7 @@ _Parameters = ParamSpec("_Parameters")
 
 
 def search(
-    direction: Direction,
+    goal: Goal,
     objective: Callable[..., Any] | Compiled,
     space: Space | None = None,
     *,
@@ -63,8 +64,8 @@ def search(
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be callable, not {callback!r}")
     run = Run(
-        space_for(objective, space, direction),
-        direction,
+        space_for(objective, space, goal.direction),
+        goal,
         method=method,
         max_evals=max_evals,
         max_seconds=max_seconds,
@@ -104,12 +105,12 @@ def search(
 
 
 def _directed(
-    function: Callable[Concatenate[Direction, _Parameters], Result], direction: Direction, best: str
+    function: Callable[Concatenate[Goal, _Parameters], Result], direction: Direction, best: str
 ) -> Callable[_Parameters, Result]:
     """`function` as a verb, so that its keywords are spelled out once."""
 
     def verb(*args: _Parameters.args, **keywords: _Parameters.kwargs) -> Result:
-        return function(direction, *args, **keywords)
+        return function(Goal(direction), *args, **keywords)
 
     signature = inspect.signature(function)
     parameters = list(signature.parameters.values())[1:]
@@ -121,3 +122,33 @@ def _directed(
 
 maximize = _directed(search, "maximize", "highest")
 minimize = _directed(search, "minimize", "lowest")
+
+
+def find_optima(
+    objective: Callable[..., Any] | Compiled,
+    space: Space | None = None,
+    *,
+    direction: Direction | None = None,
+    tolerance: float | None = None,
+    max_optima: int = 1000,
+    **keywords: Any,
+) -> Optima:
+    """Search for all of the best points, and return them best first.
+
+    Args:
+        objective: As for `maximize`.
+        space: As for `maximize`.
+        direction: "maximize" or "minimize". A built-in problem brings its own.
+        tolerance: How much worse than the best an optimum may be. By default, only equals count.
+        max_optima: The most to return.
+        keywords: Those of `maximize`.
+    """
+    if direction is None:
+        if not isinstance(objective, BuiltIn):
+            raise TypeError('find_optima needs direction="maximize" or direction="minimize"')
+        direction = objective.direction
+    archive = {
+        "tolerance": None if tolerance is None else number("tolerance", tolerance, 0),
+        "capacity": whole("max_optima", max_optima, 1, 1_000_000),
+    }
+    return cast(Optima, search(Goal(direction, archive), objective, space, **keywords))

@@ -146,6 +146,70 @@ def mixture(
     return _loop(objective, (start[0], start[1].astype("f4")), sample, fit, generations, keep)
 
 
+def mutual_information(points: Array) -> Array:
+    """Between each two columns of a matrix of floats that are 0 or 1."""
+    both = points.T @ points / len(points)
+    ones = np.diag(both)
+    only = ones[:, None] - both
+    neither = 1 - only - ones
+
+    def term(p: Array) -> Any:
+        return p * np.log(np.maximum(p, 1e-30))
+
+    entropies, half = -term(ones) - term(1 - ones), term(only)
+    information: Array = entropies[:, None] + entropies + term(both) + term(neither) + half + half.T
+    return information
+
+
+def tree(
+    objective: Objective,
+    n: int,
+    *,
+    chain: bool = False,
+    population: int = 1000,
+    generations: int = 100,
+    keep: float = 0.3,
+    margin: float | None = None,
+    seed: int | None = None,
+) -> Outcome:
+    """The Chow-Liu tree or MIMIC's chain; its model is (order, parents, tables)."""
+    rng, edge = np.random.default_rng(seed), 0.5 / n if margin is None else margin
+    draws, columns = np.empty((n, population), np.float32), np.zeros((n, population), bool)
+
+    def sample(model: Any) -> Array:
+        order, parents, tables = model
+        rng.random(dtype=np.float32, out=draws)
+        if_zero, if_one = draws < tables[0][:, None], draws < tables[1][:, None]
+        if_one ^= if_zero
+        for variable in order:
+            columns[variable] = if_zero[variable] ^ (if_one[variable] & columns[parents[variable]])
+        return columns.T
+
+    def fit(_: Any, chosen: Array) -> Any:
+        points = chosen.astype(np.float32)
+        merits, ones = mutual_information(points), points.mean(axis=0)
+        entropies = np.diag(merits).copy()
+        order = [int(entropies.argmin())]
+        parents, best, barred = np.full(n, order[0]), np.full(n, -np.inf), np.zeros(n)
+        for _ in range(n - 1):
+            barred[order[-1]] = -np.inf
+            offers = merits[order[-1]] + barred
+            if chain:
+                best = offers - entropies
+                parents[best.argmax()] = order[-1]
+            else:
+                parents[offers > best] = order[-1]
+                best = np.maximum(best, offers) + barred
+            order.append(int(best.argmax()))
+        both, given = (points * points[:, parents]).mean(axis=0), ones[parents]
+        tables = np.array([(ones - both) / (1 - given + 1e-9), both / (given + 1e-9)])
+        tables[:, order[0]] = ones[order[0]]
+        return order, parents.tolist(), tables.clip(edge, 1 - edge)
+
+    start = range(n), [0] * n, np.full((2, n), 0.5, np.float32)
+    return _loop(objective, start, sample, fit, generations, keep)
+
+
 def ga(
     objective: Objective,
     n: int,

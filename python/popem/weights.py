@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from . import _core
-from ._checks import number, positive, settled_seed
+from ._checks import number, positive, settled_seed, whole
 from ._recipe import Recipe
 from ._types import Data, Floats, Seed
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-__all__ = ["Boltzmann", "Proportional", "Quantile", "Rank", "Weighting"]
+__all__ = ["Boltzmann", "Proportional", "Quantile", "Rank", "Tournament", "Weighting"]
 
 
 class Weighting(Recipe):
@@ -48,6 +48,13 @@ class Rank(Weighting):
 
     def __init__(self, pressure: float = 2.0) -> None:
         self.pressure = number("pressure", pressure, 1, 1e6)
+
+
+class Tournament(Weighting):
+    """The wins of each point in random tournaments of `size`, as many as there are points."""
+
+    def __init__(self, size: int = 2) -> None:
+        self.size = whole("size", size, 1, 1000)
 
 
 class Boltzmann(Weighting):

@@ -5,14 +5,13 @@ import math
 from .._checks import positive, whole
 from ..models import BayesianNetwork, Chain, Tree
 from ..spaces import Space
-from ..weights import Quantile
+from ..weights import Quantile, Tournament
 from ._em import EM, Preset, usual_population
 
 
 class _Structured(Preset):
-    def __init__(self, population: int | None, keep: float, margin: float | None) -> None:
+    def __init__(self, population: int | None, margin: float | None) -> None:
         super().__init__(population)
-        self.keep = positive("keep", keep, 1)
         self.margin = Tree(margin=margin).margin
 
     @classmethod
@@ -29,7 +28,8 @@ class MIMIC(_Structured):
     def __init__(
         self, population: int | None = None, *, keep: float = 0.3, margin: float | None = None
     ) -> None:
-        super().__init__(population, keep, margin)
+        super().__init__(population, margin)
+        self.keep = positive("keep", keep, 1)
 
     def _em(self, space: Space, population: int) -> EM:
         return EM(Chain(margin=self.margin), Quantile(self.keep), population)
@@ -46,7 +46,8 @@ class DependencyTree(_Structured):
         learning_rate: float = 0.5,
         margin: float | None = None,
     ) -> None:
-        super().__init__(population, keep, margin)
+        super().__init__(population, margin)
+        self.keep = positive("keep", keep, 1)
         self.learning_rate = positive("learning_rate", learning_rate, 1)
 
     def _em(self, space: Space, population: int) -> EM:
@@ -57,20 +58,22 @@ class DependencyTree(_Structured):
 class BOA(_Structured):
     """Pelikan's Bayesian optimization algorithm, with niching replacement.
 
-    Each new point challenges the most similar of `window` members; by default one for each
-    variable, up to a twentieth of the population. 0 replaces the whole population.
+    The network is fitted to the winners of tournaments of size `tournament`. Each new point
+    challenges the most similar of `window` members; by default one for each variable, up to a
+    twentieth of the population. 0 replaces the whole population.
     """
 
     def __init__(
         self,
         population: int | None = None,
         *,
-        keep: float = 0.3,
+        tournament: int = 2,
         max_parents: int = 6,
         window: int | None = None,
         margin: float | None = None,
     ) -> None:
-        super().__init__(population, keep, margin)
+        super().__init__(population, margin)
+        self.tournament = whole("tournament", tournament, 1, 1000)
         self.max_parents = BayesianNetwork(max_parents).max_parents
         self.window = None if window is None else whole("window", window, 0)
 
@@ -81,4 +84,4 @@ class BOA(_Structured):
     def _em(self, space: Space, population: int) -> EM:
         window = max(1, min(space.n, population // 20)) if self.window is None else self.window
         model = BayesianNetwork(self.max_parents, margin=self.margin)
-        return EM(model, Quantile(self.keep), population, niching=window)
+        return EM(model, Tournament(self.tournament), population, niching=window)

@@ -91,6 +91,6 @@ pub fn weigh<'py>(
         &mut Key::new(seed).rng(),
     );
     let (Selection { rows, weights }, mut all) = (host::raise(selection)?, vec![0.0; scores.len()]);
-    rows.into_iter().zip(weights).for_each(|(row, weight)| all[row as usize] = weight);
+    rows.into_iter().zip(weights).for_each(|(row, weight)| all[row as usize] += weight);
     Ok(PyArray1::from_vec(weighting.py(), all))
 }

@@ -12,7 +12,7 @@ use crate::{Gene, Points, Score};
 #[serde(bound = "")]
 pub struct Archive<G: Gene> {
     /// How far below the best a value may lie.
-    tolerance: f64,
+    tolerance: Option<f64>,
     capacity: usize,
     #[serde(default)]
     kept: Batch<G>,
@@ -26,7 +26,7 @@ pub struct Archive<G: Gene> {
 impl<G: Gene> Archive<G> {
     pub fn is_near(&self, score: Score, best: Score) -> bool {
         // Equal sums may round differently.
-        let slack = self.tolerance + 8.0 * f64::EPSILON * best.value.abs();
+        let slack = self.tolerance.unwrap_or(0.0) + 8.0 * f64::EPSILON * best.value.abs();
         score.is_valid() && (score == best || score.value >= best.value - slack)
     }
 

@@ -21,6 +21,8 @@ pub enum Weighting {
     Quantile { keep: f64 },
     /// The chance of winning a tournament among `pressure` points.
     Rank { pressure: f64 },
+    /// The winners of actual tournaments, one for each point; a row may stand several times.
+    Tournament { size: usize },
     /// exp(value / temperature); without a temperature, the values' standard deviation serves.
     Boltzmann { temperature: Option<f64> },
     Foreign {
@@ -101,7 +103,12 @@ impl Weighting {
                     )));
                 }
             },
-            Self::Rank { pressure } => Selection::from_weights(&tournament(values, *pressure)),
+            Self::Rank { pressure } => Selection::from_weights(&winning_chances(values, *pressure)),
+            Self::Tournament { size } => {
+                let better = |a: usize, b: usize| if values[b] > values[a] { b } else { a };
+                let mut winner = || (0..*size).map(|_| rng.below(values.len())).reduce(better);
+                Selection::equal(values.iter().filter_map(|_| Some(winner()? as u32)).collect())
+            }
             Self::Boltzmann { temperature } => {
                 Selection::from_weights(&boltzmann(values, *temperature))
             }
@@ -164,7 +171,7 @@ fn split<S: Simd>(simd: S, values: &[f64], low: f64, high: f64) -> (Vec<u32>, Ve
 }
 
 /// A tournament's winner lies in the lowest share q with probability q^size; ties split theirs.
-fn tournament(values: &[f64], size: f64) -> Vec<f64> {
+fn winning_chances(values: &[f64], size: f64) -> Vec<f64> {
     let mut order: Vec<_> = values.iter().map(|&value| ordered(value)).zip(0_u32..).collect();
     order.sort_unstable_by_key(|&(key, _)| key);
     let (mut weights, mut seen, mut below) = (vec![0.0; values.len()], 0, 0.0);
