@@ -2,7 +2,6 @@
 
 import ioh
 import numpy as np
-
 from popem import problems
 
 PBO = {

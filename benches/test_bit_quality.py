@@ -3,11 +3,10 @@
 import time
 
 import numpy as np
+import popem
 import pytest
 from bit_problems import EIGHT, PEAKS, make
 from conftest import duration
-
-import popem
 from popem import problems
 
 SEEDS = range(1000, 1021)

@@ -6,9 +6,8 @@ from functools import partial
 
 import genoxide
 import numpy as np
-import pytest
-
 import popem
+import pytest
 from popem import baselines, methods, problems
 
 GENERATIONS = pytest.mark.parametrize("generations", [20, 200])

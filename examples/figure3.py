@@ -4,9 +4,8 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
-
 import popem
+from matplotlib.figure import Figure
 from popem import methods, problems
 
 POPULATION, GENERATIONS = 1000, 400

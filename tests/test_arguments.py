@@ -1,9 +1,8 @@
 """Bad input gets an error that names the cause, before anything is evaluated."""
 
 import numpy as np
-import pytest
-
 import popem
+import pytest
 from popem import methods, models, problems, weights
 
 

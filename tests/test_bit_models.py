@@ -1,12 +1,11 @@
 """Models of bits, against enumeration, closed forms and the NumPy baselines."""
 
 import numpy as np
+import popem
 import pytest
 from conftest import all_bits, assert_frequencies
-from scipy.sparse.csgraph import minimum_spanning_tree
-
-import popem
 from popem import baselines, methods, models, problems, weights
+from scipy.sparse.csgraph import minimum_spanning_tree
 
 POINTS = all_bits(6)
 MODELS = [

@@ -1,11 +1,10 @@
 """How well the default and the structured methods search, on disguised problems."""
 
 import numpy as np
+import popem
 import pytest
 from bit_problems import EIGHT, PEAKS, Disguised, make
 from conftest import all_bits
-
-import popem
 from popem import problems
 
 

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import pytest
-
 import popem
+import pytest
 from popem import methods
 
 BITS = popem.Bits(12)

@@ -13,10 +13,9 @@ import cffi
 import ioh
 import numba
 import numpy as np
+import popem
 import pytest
 from numba import types
-
-import popem
 from popem import methods, problems
 
 BITS = popem.Bits(8)

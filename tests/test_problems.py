@@ -5,11 +5,10 @@ import json
 import pickle
 
 import numpy as np
+import popem
 import pytest
 import scipy.sparse
 from conftest import all_bits
-
-import popem
 from popem import baselines, problems
 from popem._cli import main
 

@@ -57,8 +57,12 @@ class Run:
         start_model = x0 if hasattr(x0, "sample") and hasattr(x0, "fit") else None
         starts = self._start_rows(x0, start_model)
         batch_size = _optional_count("batch_size", batch_size)
-        setting = Setting(space, direction, self.seed, batch_size, vectorized, starts, start_model)
+        setting = Setting(
+            space, direction, self.seed, batch_size, vectorized, starts, start_model, goal.archive
+        )
         plan = methods.resolve(method, space)._plan(setting)
+        if goal.archive and not (plan.finds_optima or space._is_discrete):
+            raise ValueError("on real variables, find_optima has one method; leave method unset")
         self.model, self.batch_size = plan.model, plan.batch_size
 
         layout = space._layout()
@@ -69,7 +73,7 @@ class Run:
             "strategy": plan.strategy,
             "starts": _core.to_points(None if plan.took_start_model else starts, layout),
             "logs": logs,
-            "archive": goal.archive,
+            "archive": None if plan.finds_optima else goal.archive,
         }
         threads = None if threads is None else whole("threads", threads, 1, 4096)
         self.driver = _core.Driver(recipe, layout, self.limits, threads)
@@ -84,7 +88,9 @@ class Run:
         if isinstance(x0, Result):
             raise TypeError("x0 takes a result's x or model, not the result")
         if model is not None:
-            return Adapter(model, self.space).sample(_SAMPLED_STARTS, self.seed)
+            return self.space._decoded(
+                Adapter(model, self.space).sample(_SAMPLED_STARTS, self.seed)
+            )
         rows = np.array(self.space._rows(x0, "x0"))
         if len(rows) == 0:
             raise ValueError("x0 holds no points")

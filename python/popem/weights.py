@@ -51,7 +51,7 @@ class Rank(Weighting):
 
 
 class Tournament(Weighting):
-    """The wins of each point in random tournaments of `size`, as many as there are points."""
+    """Each point's wins in `size` random tournaments of `size` points."""
 
     def __init__(self, size: int = 2) -> None:
         self.size = whole("size", size, 1, 1000)

@@ -6,24 +6,37 @@ from ._annealing import Annealing
 from ._base import Method
 from ._default import Default
 from ._em import EM
-from ._presets import PBIL, UMDA, CrossEntropy, GeneticAlgorithm, HillClimbing, Mixture
+from ._evolution import CMAES, XNES, GaussianAdaptation, OnePlusOne
+from ._presets import (
+    PBIL,
+    UMDA,
+    CrossEntropy,
+    GeneticAlgorithm,
+    HillClimbing,
+    Mixture,
+    ParticleFilter,
+)
 from ._structure import BOA, MIMIC, DependencyTree
-
 
 __all__ = [
     "BOA",
+    "CMAES",
     "EM",
     "MIMIC",
     "PBIL",
     "UMDA",
+    "XNES",
     "Annealing",
     "CrossEntropy",
     "Default",
     "DependencyTree",
+    "GaussianAdaptation",
     "GeneticAlgorithm",
     "HillClimbing",
     "Method",
     "Mixture",
+    "OnePlusOne",
+    "ParticleFilter",
 ]
 
 BY_NAME: dict[str, type[Method]] = {
@@ -37,6 +50,11 @@ BY_NAME: dict[str, type[Method]] = {
     "mimic": MIMIC,
     "tree": DependencyTree,
     "boa": BOA,
+    "particle-filter": ParticleFilter,
+    "gaussian-adaptation": GaussianAdaptation,
+    "one-plus-one": OnePlusOne,
+    "cma-es": CMAES,
+    "xnes": XNES,
 }
 
 

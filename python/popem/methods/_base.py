@@ -24,6 +24,8 @@ class Setting(NamedTuple):
     #: `x0`, as rows or as a model.
     starts: Array | None
     start_model: Any
+    #: What to keep, where all the best points are wanted.
+    archive: Data | None
 
     def whole_batches(self, size: int) -> int:
         """`size`, rounded up to a multiple of any batch size given."""
@@ -34,9 +36,9 @@ class Setting(NamedTuple):
         size = points * (self.space._row_bytes() + 64)
         fits_in_memory(what, size, "use a smaller population or batch")
 
-    def small_steps(self) -> tuple[int, int]:
+    def small_steps(self, vector_batch: int = VECTOR_BATCH) -> tuple[int, int]:
         """The batch size and the generation of a method that has no population."""
-        batch = self.batch_size or (VECTOR_BATCH if self.vectorized else 1)
+        batch = self.batch_size or (vector_batch if self.vectorized else 1)
         self.check_room(batch)
         return batch, -(-SHORTEST_GENERATION // batch) * batch
 
@@ -48,6 +50,8 @@ class Plan(NamedTuple):
     model: Any = None
     #: Whether that is the model which `x0` gave. If not, the run starts from samples of it.
     took_start_model: bool = False
+    #: Whether the strategy itself tells optima apart.
+    finds_optima: bool = False
     #: A weighting written in Python.
     weigh: Callable[[Floats], Floats] | None = None
 

@@ -68,7 +68,7 @@ class EM(Method):
         takes_start = type(setting.start_model) is type(self.model)
         model = setting.start_model if takes_start else self.model
         if isinstance(model, Model):
-            model = model._for_run(space, None if takes_start else setting.starts, setting.seed)
+            model = model._for_run(space, setting.starts, setting.seed)
         if not (isinstance(model, CoreModel) and _keeps_core_methods(model)):
             model = Adapter(model, space, self.learning_rate)
 
@@ -83,7 +83,7 @@ class EM(Method):
         }
         batch_size = min(setting.batch_size or population, population)
         weigh = None if core_weighting else partial(_checked_weights, self.weighting)
-        return Plan({"Em": strategy}, batch_size, model, takes_start, weigh)
+        return Plan({"Em": strategy}, batch_size, model, takes_start, weigh=weigh)
 
 
 def _keeps_core_methods(model: CoreModel) -> bool:

@@ -7,8 +7,9 @@ that the model is fitted to, and `margin` keeps probabilities away from 0 and 1.
 from typing import Literal
 
 from .._checks import positive, whole
-from ..models import Bernoulli, BernoulliMixture, Crossover, Kernel
-from ..spaces import Space
+from ..models import Bernoulli, BernoulliMixture, Crossover, Gaussian, GaussianMixture, Kernel
+from ..models._gaussian import Covariance
+from ..spaces import Reals, Space
 from ..weights import Quantile, Rank
 from ._em import EM, Preset, usual_population
 
@@ -59,7 +60,10 @@ class PBIL(_IndependentBits):
 
 
 class CrossEntropy(_IndependentBits):
-    """Rubinstein's cross-entropy method (Eq. 39): a small elite, and a smoothed update."""
+    """Rubinstein's cross-entropy method (Eq. 39): a small elite, and a smoothed update.
+
+    On reals its model is a `models.Gaussian` with this kind of `covariance`, or `x0` if that is one.
+    """
 
     def __init__(
         self,
@@ -68,38 +72,88 @@ class CrossEntropy(_IndependentBits):
         keep: float = 0.2,
         learning_rate: float = 0.7,
         margin: float | None = None,
+        covariance: Covariance = "diagonal",
     ) -> None:
         super().__init__(population, keep, learning_rate, margin)
+        self.covariance = Gaussian(covariance=covariance).covariance
+
+    @classmethod
+    def _serves(cls, space: Space) -> bool:
+        return space._packed or isinstance(space, Reals)
+
+    def _usual_population(self, space: Space) -> int:
+        return _gaussian_population(space, self.covariance)
+
+    def _em(self, space: Space, population: int) -> EM:
+        if space._packed:
+            return super()._em(space, population)
+        model = Gaussian(covariance=self.covariance)
+        return EM(model, Quantile(self.keep), population, learning_rate=self.learning_rate)
+
+
+def _gaussian_population(space: Space, covariance: Covariance) -> int:
+    is_full = covariance == "full" and not space._packed
+    return max(usual_population(space), 20 * space.n if is_full else 0)
+
+
+class ParticleFilter(Preset):
+    """Bardenet's state-space view: filter by a quantile, project on a Gaussian, and resample."""
+
+    def __init__(self, population: int | None = None, *, keep: float = 0.25) -> None:
+        super().__init__(population)
+        self.keep = positive("keep", keep, 1)
+
+    @classmethod
+    def _serves(cls, space: Space) -> bool:
+        return isinstance(space, Reals)
+
+    def _usual_population(self, space: Space) -> int:
+        return _gaussian_population(space, "full")
+
+    def _em(self, space: Space, population: int) -> EM:
+        return EM(Gaussian(), Quantile(self.keep), population)
 
 
 class Mixture(Preset):
-    """A mixture of `components`, which can hold several optima, fitted by `steps` EM steps."""
+    """A mixture of `components`, which can hold several optima, fitted by `steps` EM steps.
+
+    On bits they are Bernoulli models and `keep` is a half by default. On reals they are Gaussians,
+    `keep` is a quarter, and `covariance` is full up to 20 variables and diagonal beyond.
+    """
 
     def __init__(
         self,
         components: int = 5,
         population: int | None = None,
         *,
-        keep: float = 0.5,
+        keep: float | None = None,
         steps: int = 3,
         margin: float | None = None,
+        covariance: Covariance | None = None,
     ) -> None:
         super().__init__(population)
         self.components = whole("components", components)
-        self.keep = positive("keep", keep, 1)
+        self.keep = None if keep is None else positive("keep", keep, 1)
         self.steps = whole("steps", steps)
         self.margin = Bernoulli(margin=margin).margin
+        self.covariance = covariance and Gaussian(covariance=covariance).covariance
 
     @classmethod
     def _serves(cls, space: Space) -> bool:
-        return space._packed
+        return space._packed or isinstance(space, Reals)
+
+    def _covariance(self, space: Space) -> Covariance:
+        return self.covariance or ("full" if space.n <= 20 else "diagonal")
 
     def _usual_population(self, space: Space) -> int:
-        return self.components * usual_population(space)
+        return self.components * _gaussian_population(space, self._covariance(space))
 
     def _em(self, space: Space, population: int) -> EM:
-        model = BernoulliMixture(self.components, steps=self.steps, margin=self.margin)
-        return EM(model, Quantile(self.keep), population)
+        if space._packed:
+            bits = BernoulliMixture(self.components, steps=self.steps, margin=self.margin)
+            return EM(bits, Quantile(self.keep or 0.5), population)
+        reals = GaussianMixture(self.components, self._covariance(space), steps=self.steps)
+        return EM(reals, Quantile(self.keep or 0.25), population)
 
 
 class GeneticAlgorithm(Preset):

@@ -6,6 +6,7 @@ have `log_prob(points)`. Any class with the first two works in `popem.EM`.
 
 from ._base import Model
 from ._bernoulli import Bernoulli, BernoulliMixture
+from ._gaussian import Gaussian, GaussianMixture
 from ._graph import BayesianNetwork, Chain, Tree
 from ._kernel import Crossover, Kernel
 
@@ -15,6 +16,8 @@ __all__ = [
     "BernoulliMixture",
     "Chain",
     "Crossover",
+    "Gaussian",
+    "GaussianMixture",
     "Kernel",
     "Model",
     "Tree",

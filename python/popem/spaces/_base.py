@@ -16,6 +16,7 @@ class Space(ABC):
 
     #: Whether the core holds points as packed bits, and not as floats.
     _packed = False
+    _is_discrete = True
     #: The dtype in which the core hands out rows, and whether those rows are already points.
     _row_dtype = "float64"
     _rows_are_points = True
@@ -45,6 +46,10 @@ class Space(ABC):
     @abstractmethod
     def _rows(self, points: Any, name: str = "points") -> Array:
         """A point or points as a matrix for the core; an error if any lies outside the space."""
+
+    def _decoded(self, coordinates: Array) -> Array:
+        """The nearest rows of the space to a model's samples."""
+        return coordinates
 
     def _points(self, rows: Array) -> Any:
         """The core's row or rows as the user's point or points."""

@@ -23,6 +23,8 @@ class Reals(Space):
     the search starts within 2 of the origin or, given `x0`, on the scale of its entries.
     """
 
+    _is_discrete = False
+
     def __init__(
         self,
         n: int,
@@ -69,6 +71,10 @@ class Reals(Space):
     def _coordinates(self, rows: Floats) -> Floats:
         """Points in the coordinates that models see."""
         return np.log(rows, out=rows.copy(), where=self.log) if self.log.any() else rows
+
+    def _decoded(self, coordinates: Array) -> Array:
+        rows = np.exp(coordinates.clip(None, 230), out=coordinates.copy(), where=self.log)
+        return np.clip(rows.clip(-HORIZON, HORIZON), self.lower, self.upper)
 
     def _box(self, starts: Array | None) -> tuple[Floats, Floats]:
         """The corner and the sides of the box where a search starts, in search coordinates."""

@@ -42,12 +42,13 @@ impl Report {
 
     /// A built-in model's state, a Python model's adapter, or None.
     fn model<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        either!(&mut self.inner, search::Report { model, .. } => {
-            let foreign = model.as_mut().and_then(|model| model.foreign()?.model.as_deref());
-            match foreign.and_then(|model| PythonModel::adapter_of(model, py)) {
-                Some(adapter) => Ok(adapter.into_bound(py)),
-                None => Ok(pythonize::pythonize(py, model)?),
-            }
-        })
+        either!(&mut self.inner, search::Report { model, gaussian, .. } => {
+                    let foreign = model.as_mut().and_then(|model| model.foreign()?.model.as_deref());
+                    match foreign.and_then(|model| PythonModel::adapter_of(model, py)) {
+                        Some(adapter) => Ok(adapter.into_bound(py)),
+                        None if gaussian.is_some() => Ok(pythonize::pythonize(py, gaussian)?),
+        None => Ok(pythonize::pythonize(py, model)?),
+                    }
+                })
     }
 }

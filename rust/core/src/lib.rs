@@ -9,6 +9,7 @@ pub mod cpu;
 pub mod error;
 pub mod evaluator;
 pub mod math;
+pub mod matrix;
 pub mod models;
 mod packed;
 pub mod points;

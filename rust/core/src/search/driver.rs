@@ -87,6 +87,7 @@ impl<G: Gene> Progress<G> {
 pub struct Report<G: Searchable> {
     pub progress: Progress<G>,
     pub model: Option<G::AnyModel>,
+    pub gaussian: Option<super::reals::Moments>,
     /// The latest generation, finished or not.
     pub last_row: Option<Row>,
     logged: usize,
@@ -164,7 +165,8 @@ impl<G: Searchable> Driver<G> {
             _ => Some(progress.row()),
         };
         let logged = records.log.scores.len();
-        Ok(Report { progress, model, last_row, logged, records: self.records.clone() })
+        let gaussian = self.strategy.gaussian(&self.space);
+        Ok(Report { progress, model, gaussian, last_row, logged, records: self.records.clone() })
     }
 
     pub(super) fn ask_key(&self) -> Key {
@@ -183,7 +185,7 @@ impl<G: Searchable> Driver<G> {
     pub(super) fn propose(&mut self, count: usize, cpu: &Cpu) -> Result<Points<G>> {
         self.learn(cpu)?;
         if self.progress.asks == 0 {
-            self.strategy.expect(&self.starts);
+            self.strategy.expect(&self.starts, &self.space);
         }
         let context = Context { space: &self.space, cpu, key: self.ask_key() };
         let mut points = match count.saturating_sub(self.starts.len()) {
@@ -254,10 +256,17 @@ impl<G: Searchable> Driver<G> {
 
     /// The distinct optima, best first.
     pub fn optima(&self) -> Batch<G> {
-        self.archive
-            .as_ref()
-            .map(|archive| archive.best_first(self.progress.best))
-            .unwrap_or_default()
+        let Progress { best, best_point, .. } = &self.progress;
+        let archived = self.archive.as_ref().map(|archive| archive.best_first(*best));
+        let mut optima = archived.or_else(|| self.strategy.optima(&self.space)).unwrap_or_default();
+        // A run that ends in the middle of its best climb still has that to show.
+        if optima.is_empty() && best.is_valid() {
+            optima = Batch {
+                points: Points::from_genes(best_point.clone(), self.space.variables),
+                scores: vec![*best],
+            };
+        }
+        optima
     }
 
     /// Hands a scored batch to the strategy.

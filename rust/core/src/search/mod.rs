@@ -8,6 +8,7 @@ mod cooling;
 mod driver;
 mod em;
 mod pyramid;
+mod reals;
 mod records;
 mod reheating;
 mod replacement;
@@ -46,6 +47,9 @@ registry! {
     FloatStrategy: dyn Strategy<f64> {
         Em(Em<f64>),
         Annealing(Annealing<f64>),
+        Evolution(reals::Evolution),
+        Portfolio(reals::Lanes<reals::Portfolio>),
+        Niching(reals::Lanes<reals::Niching>),
     }
 }
 
@@ -77,7 +81,7 @@ pub trait Strategy<G: Modelled>: Send + Sync {
     fn ask(&mut self, count: usize, context: Context) -> Result<Points<G>>;
 
     /// Points that it did not ask for are about to be evaluated.
-    fn expect(&mut self, _points: &Points<G>) {}
+    fn expect(&mut self, _points: &Points<G>, _space: &Space) {}
 
     fn tell(&mut self, batch: Batch<G>, context: Context);
 
@@ -103,6 +107,16 @@ pub trait Strategy<G: Modelled>: Send + Sync {
     /// The search goes on as if this had never been called.
     fn model(&mut self, _partial: &Batch<G>, _context: Context) -> Result<Option<G::AnyModel>> {
         Ok(None)
+    }
+
+    /// The search distribution of an evolution strategy.
+    fn gaussian(&mut self, _space: &Space) -> Option<reals::Moments> {
+        None
+    }
+
+    /// The distinct optima, best first, if the strategy itself tells them apart.
+    fn optima(&self, _space: &Space) -> Option<Batch<G>> {
+        None
     }
 
     /// The loop whose foreign model and weighting are to be attached, if this is one.

@@ -21,7 +21,8 @@ pub enum Weighting {
     Quantile { keep: f64 },
     /// The chance of winning a tournament among `pressure` points.
     Rank { pressure: f64 },
-    /// The winners of actual tournaments, one for each point; a row may stand several times.
+    /// The winners of actual tournaments, of which each point enters `size`. A row stands once
+    /// for each win.
     Tournament { size: usize },
     /// exp(value / temperature); without a temperature, the values' standard deviation serves.
     Boltzmann { temperature: Option<f64> },
@@ -105,9 +106,13 @@ impl Weighting {
             },
             Self::Rank { pressure } => Selection::from_weights(&winning_chances(values, *pressure)),
             Self::Tournament { size } => {
-                let better = |a: usize, b: usize| if values[b] > values[a] { b } else { a };
-                let mut winner = || (0..*size).map(|_| rng.below(values.len())).reduce(better);
-                Selection::equal(values.iter().filter_map(|_| Some(winner()? as u32)).collect())
+                let mut entrants = Vec::from_iter(0..values.len() as u32).repeat(*size);
+                entrants.chunks_mut(values.len()).for_each(|round| round.shuffle(rng));
+                let by_value =
+                    |a: &&u32, b: &&u32| values[**a as usize].total_cmp(&values[**b as usize]);
+                let winners =
+                    entrants.chunks(*size).filter_map(|group| group.iter().max_by(by_value));
+                Selection::equal(winners.copied().collect())
             }
             Self::Boltzmann { temperature } => {
                 Selection::from_weights(&boltzmann(values, *temperature))

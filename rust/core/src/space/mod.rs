@@ -49,7 +49,11 @@ impl Space {
 
     /// The number of points, which may round or be infinite.
     pub fn size(&self) -> f64 {
-        if self.is_packed() { (self.variables as f64).exp2() } else { f64::INFINITY }
+        match self.is_packed() {
+            true => (self.variables as f64).exp2(),
+            false if self.lower == self.upper => 1.0,
+            false => f64::INFINITY,
+        }
     }
 
     /// The number of values of a discrete variable.

@@ -110,7 +110,7 @@ impl<G: Modelled> Strategy<G> for Pyramid<G> {
         Ok(points)
     }
 
-    fn expect(&mut self, points: &Points<G>) {
+    fn expect(&mut self, points: &Points<G>, _space: &Space) {
         points.rows().for_each(|point| self.memory.expect_from_outside(point));
     }
 

@@ -1,0 +1,128 @@
+"""Evolution strategies: one Gaussian, adapted by a rule in the core and restarted when it stalls.
+
+In all of them `sigma` is the first standard deviation, for all variables or for each; by default
+a quarter of each range. `x0` sets the first mean or, as a `models.Gaussian`, both.
+"""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .._checks import finite, whole
+from ..models import Gaussian
+from ..models._gaussian import check_covariance_size
+from ..spaces import Reals, Space
+from ._base import Method, Plan, Setting
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+#: A full covariance takes too long to learn beyond this many variables.
+_MOST_FOR_FULL = 500
+
+
+def usual_population(space: Space) -> int:
+    """Hansen's default."""
+    return 4 + int(3 * math.log(space.n))
+
+
+class _Evolution(Method):
+    _rule: str
+    #: The factor on the population at each restart.
+    _growth = 1
+    population: int | None = None
+
+    def __init__(self, *, sigma: "ArrayLike | None" = None) -> None:
+        self.sigma = None if sigma is None else finite("sigma", sigma)
+        if self.sigma is not None and (self.sigma.ndim > 1 or (self.sigma <= 0).any()):
+            raise ValueError(f"sigma must be a number or a vector above 0, not {sigma!r}")
+
+    @classmethod
+    def _serves(cls, space: Space) -> bool:
+        return isinstance(space, Reals)
+
+    def _is_diagonal(self, space: Space) -> bool:
+        return False
+
+    def _sizes(self, setting: Setting) -> tuple[int, int, int]:
+        """The population, the batch size, and the least that a generation counts."""
+        population = self.population or setting.whole_batches(usual_population(setting.space))
+        return population, min(setting.batch_size or population, population), 0
+
+    def _plan(self, setting: Setting) -> Plan:
+        space, given = setting.space, setting.start_model
+        assert isinstance(space, Reals)
+        population, batch_size, generation = self._sizes(setting)
+        setting.check_room(4 * population)
+        if not self._is_diagonal(space):
+            check_covariance_size(space.n, "CMAES(diagonal=True) or the default method")
+        if self.sigma is not None and self.sigma.size not in (1, space.n):
+            raise ValueError(f"sigma must be a scalar or have length {space.n}")
+        takes_start = isinstance(given, Gaussian)
+        start = given if takes_start else Gaussian(covariance="diagonal")
+        start = start._for_run(space, setting.starts, setting.seed)
+        scales = start.std if self.sigma is None else np.broadcast_to(self.sigma, space.n)
+        strategy = {
+            "rule": {self._rule: {}},
+            "population": population,
+            "generation": generation,
+            "growth": self._growth,
+            "is_diagonal": self._is_diagonal(space),
+            "mean": start.mean.tobytes(),
+            "scales": scales.tobytes(),
+        }
+        return Plan({"Evolution": strategy}, batch_size, start, takes_start)
+
+
+class CMAES(_Evolution):
+    """Hansen's CMA-ES with the active update. Each restart doubles the population (IPOP).
+
+    `diagonal` learns variances only, in time and memory linear in the number of variables; by
+    default it is on above 500 of them.
+    """
+
+    _rule = "Cma"
+    _growth = 2
+
+    def __init__(
+        self,
+        population: int | None = None,
+        *,
+        sigma: "ArrayLike | None" = None,
+        diagonal: bool | None = None,
+    ) -> None:
+        self.population = None if population is None else whole("population", population, 2)
+        self.diagonal = diagonal
+        super().__init__(sigma=sigma)
+
+    def _is_diagonal(self, space: Space) -> bool:
+        return space.n > _MOST_FOR_FULL if self.diagonal is None else bool(self.diagonal)
+
+
+class XNES(_Evolution):
+    """The exponential natural evolution strategy of Glasmachers and others."""
+
+    _rule = "Xnes"
+
+    def __init__(self, population: int | None = None, *, sigma: "ArrayLike | None" = None) -> None:
+        self.population = None if population is None else whole("population", population, 2)
+        super().__init__(sigma=sigma)
+
+
+class _OneAtATime(_Evolution):
+    def _sizes(self, setting: Setting) -> tuple[int, int, int]:
+        batch_size, generation = setting.small_steps(usual_population(setting.space))
+        return batch_size, batch_size, generation
+
+
+class OnePlusOne(_OneAtATime):
+    """The (1+1)-CMA-ES of Igel, Suttorp and Hansen; with batches, their (1+lambda) form."""
+
+    _rule = "OnePlusOne"
+
+
+class GaussianAdaptation(_OneAtATime):
+    """Kjellstrom's Gaussian adaptation: the widest Gaussian that passes a tightening threshold."""
+
+    _rule = "GaussianAdaptation"

@@ -1,0 +1,402 @@
+"""Gaussians and their mixtures, fitted by weighted EM (Eqs. 22-26) in NumPy.
+
+A log-scaled variable is modelled by its logarithm.
+"""
+
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+
+from .._checks import finite, fits_in_memory, one_of, read_only, settled_seed, weights_for, whole
+from .._types import Array, Data, Floats, Seed
+from ..spaces import Reals, Space
+from ._base import Model
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+Covariance = Literal["spherical", "diagonal", "full"]
+_KINDS = ("spherical", "diagonal", "full")
+#: A component with less of the weight than this has emptied.
+_EMPTY = 1e-9
+
+
+def check_covariance_size(n: int, alternative: str, count: int = 1) -> None:
+    fits_in_memory(
+        f"a full covariance of {n:,} variables", 40 * count * n * n, f"use {alternative}"
+    )
+
+
+def _diagonals(matrices: Array) -> Array:
+    """A writable view of the variances."""
+    return matrices if matrices.ndim == 2 else np.einsum("kii->ki", matrices)
+
+
+class _Gaussians(Model):
+    """Components in arrays: `_means` (k, n), and `_covariances` (k, n, n) or, if not full, (k, n)."""
+
+    def __init__(self, components: int, covariance: Covariance, steps: int) -> None:
+        one_of("covariance", covariance, _KINDS)
+        self.covariance = covariance
+        self._count, self._steps = components, steps
+        self._shares: Floats = np.full(components, 1 / components)
+        self._means: Any = None
+        self._covariances: Any = None
+        self._roots: Any = None
+        #: In a run, a fit is guarded against shrinking too soon.
+        self._is_guarded = False
+
+    def _set(self, shares: Floats, means: Floats, covariances: Floats) -> Self:
+        """Takes the parameters, with each variance at least the rounding of its mean."""
+        variances = _diagonals(covariances)
+        np.maximum(variances, np.maximum((2e-16 * means) ** 2, 1e-290), out=variances)
+        if self.covariance == "spherical":
+            variances[:] = variances.mean(axis=1, keepdims=True)
+        if covariances.ndim == 2:
+            self._roots = np.sqrt(covariances)
+        else:
+            # Points that lie in a plane leave a singular matrix; this lifts it just clear.
+            variances *= 1 + 1e-14 * len(means.T)
+            self._roots = np.linalg.cholesky(covariances)
+        self._shares, self._means, self._covariances = map(read_only, (shares, means, covariances))
+        return self
+
+    def _take(self, means: Any, covariances: Any, shares: Any = None) -> None:
+        """Checks and takes parameters from the user; variances may stand for a full matrix."""
+        shape = (*means.shape, means.shape[1])
+        if covariances.shape not in (shape, shape[:2]) or not means.size:
+            raise ValueError(
+                f"means of shape {means.shape} do not fit spreads of {covariances.shape}"
+            )
+        if covariances.ndim == 3 and not np.allclose(covariances, covariances.mT, atol=0):
+            raise ValueError("a covariance matrix must be symmetric")
+        if (_diagonals(covariances) < 0).any():
+            raise ValueError("variances must be at least 0")
+        try:
+            self._set(weights_for(len(means), shares), means, self._shaped(covariances))
+        except np.linalg.LinAlgError:
+            raise ValueError("a covariance matrix must be positive definite") from None
+
+    def _shaped(self, covariances: Floats) -> Floats:
+        """A copy, as matrices if this model is full and as variances if not."""
+        if self.covariance != "full":
+            return _diagonals(covariances).copy()
+        count, n = covariances.shape[:2]
+        check_covariance_size(n, 'covariance="diagonal"', count)
+        return covariances.copy() if covariances.ndim == 3 else covariances[:, None] * np.eye(n)
+
+    def _parameter(self, value: Any) -> Floats:
+        if value is None:
+            raise self._unfitted()
+        return np.asarray(value)
+
+    def _matrix(self, points: "ArrayLike") -> Floats:
+        array = finite("points", points)
+        n = (
+            (array.shape[1] if array.ndim == 2 else 1)
+            if self._means is None
+            else len(self._means.T)
+        )
+        return Reals(n)._rows(array)
+
+    def sample(self, n: int, seed: Seed = None) -> Array:
+        means, count = self._parameter(self._means), whole("n", n, 0)
+        fits_in_memory(f"{count:,} points", 16 * count * len(means.T), "sample them in parts")
+        rng = (
+            seed
+            if isinstance(seed, np.random.Generator)
+            else np.random.default_rng(settled_seed(seed))
+        )
+        points = rng.standard_normal((count, len(means.T)))
+        picks = (
+            np.cumsum(self._shares[:-1]).searchsorted(rng.random(count)) if len(means) > 1 else None
+        )
+        for k, (mean, root) in enumerate(zip(means, self._roots, strict=True)):
+            rows = slice(None) if picks is None else picks == k
+            points[rows] = mean + (points[rows] @ root.T if root.ndim == 2 else points[rows] * root)
+        return points
+
+    def _whitened(self, points: Floats) -> Floats:
+        """The points as each component's standard normals: (k, n, points)."""
+        centre = self._shares @ self._means
+        offsets, columns = self._means - centre, np.ones((len(centre) + 1, len(points)))
+        np.subtract(points.T, centre[:, None], out=columns[:-1])
+        if self._roots.ndim == 2:
+            normals: Floats = columns[:-1] - offsets[:, :, None]
+            normals /= self._roots[:, :, None]
+            return normals
+        # Scaling the rows first keeps variables of very different sizes from swamping the inverse.
+        scales = np.sqrt(_diagonals(self._covariances))
+        inverses = np.linalg.inv(self._roots / scales[:, :, None]) / scales[:, None]
+        maps = np.concatenate([inverses, -inverses @ offsets[:, :, None]], axis=2)
+        return (maps.reshape(-1, len(columns)) @ columns).reshape(*offsets.shape, -1)
+
+    def _log_joint(self, normals: Floats) -> Floats:
+        """ln(weight * density), by component and point."""
+        with np.errstate(divide="ignore", over="ignore"):
+            constants = np.log(self._shares) - np.log(_diagonals(self._roots)).sum(axis=1)
+            logs: Floats = np.einsum("knm,knm->km", normals, normals).clip(None, 1e300)
+        logs *= -0.5
+        logs += (constants - 0.5 * np.log(2 * np.pi) * normals.shape[1])[:, None]
+        return logs
+
+    def log_prob(self, points: "ArrayLike") -> Floats:
+        """The logarithm of each point's density; a scalar for a single point."""
+        self._parameter(self._means)
+        logs = self._log_joint(self._whitened(self._matrix(points)))
+        top = logs.max(axis=0)
+        total: Floats = top + np.log(np.exp(np.maximum(logs - top, -700)).sum(axis=0))
+        return total[0] if np.ndim(points) < 2 and len(total) == 1 else total
+
+    def fit(
+        self, points: "ArrayLike", weights: "ArrayLike | None" = None, *, seed: Seed = 0
+    ) -> Self:
+        """A model fitted to the weighted points, starting from this one.
+
+        `seed` serves the choice of starting means, where there are no parameters yet.
+        """
+        rows = self._matrix(points)
+        shares = weights_for(len(rows), weights)
+        if self._means is None:
+            model, steps = self._seeded(rows, shares, settled_seed(seed)), max(self._steps, 100)
+        else:
+            model, steps = self, self._steps
+        for _ in range(steps if self._count > 1 else 1):
+            last, model = model, model._em_step(rows, shares, self if self._is_guarded else None)
+            if (
+                steps > self._steps
+                and (
+                    np.abs(model._means - last._means)
+                    < 1e-5 * np.sqrt(_diagonals(model._covariances))
+                ).all()
+            ):
+                break
+        return model
+
+    def _seeded(self, points: Floats, weights: Floats, seed: int) -> Self:
+        """Means that lie far apart, as in k-means++, each with a share of the points' spread."""
+        rng, centred = np.random.default_rng(seed), points - weights @ points
+        variances = weights @ centred**2
+        scaled, nearest, means = (
+            centred / np.sqrt(variances + 1e-290),
+            np.full(len(points), 1e30),
+            [],
+        )
+        for _ in range(self._count):
+            odds = weights * (nearest + 1e-30)
+            trials = rng.choice(len(points), 4, p=odds / odds.sum())
+            options = [np.minimum(nearest, ((scaled - scaled[i]) ** 2).sum(axis=1)) for i in trials]
+            best = np.argmin([weights @ option for option in options])
+            nearest = options[best]
+            means.append(points[trials[best]])
+        spreads = self._shaped(np.tile(variances / self._count**2, (self._count, 1)))
+        return self._with()._set(self._shares, np.array(means), spreads)
+
+    def _em_step(self, points: Floats, weights: Floats, before: Self | None) -> Self:
+        """Eqs. 23-26; `before` is the model that drew the points, if shrinking is to be guarded."""
+        if self._count == 1:
+            offsets, shares = np.empty((1, *points.T.shape)), weights[None].copy()
+        else:
+            offsets = self._whitened(points)
+            shares = self._log_joint(offsets)
+            shares -= shares.max(axis=0)
+            # The floor keeps subnormal numbers, which are very slow, out of the products.
+            np.exp(np.maximum(shares, -300, out=shares), out=shares)
+            shares *= weights / shares.sum(axis=0)
+        masses = shares.sum(axis=1)
+        shares /= masses[:, None]
+        means = shares @ points
+        np.subtract(np.ascontiguousarray(points.T), means[:, :, None], out=offsets)
+        offsets *= np.sqrt(shares)[:, None]
+        is_full = self.covariance == "full"
+        covariances = (
+            offsets @ offsets.mT if is_full else np.einsum("knm,knm->kn", offsets, offsets)
+        )
+        if before is not None:
+            before._guard(means, covariances, masses / (weights @ weights))
+        elif self._count > 1:
+            # A component on a single point would otherwise have an infinite density there.
+            overall = masses @ (_diagonals(covariances) + (means - masses @ means) ** 2)
+            np.maximum(_diagonals(covariances), 1e-12 * overall, out=_diagonals(covariances))
+        _revive(masses, means, covariances)
+        return self._with()._set(masses, means, covariances)
+
+    def _guard(self, means: Floats, covariances: Floats, counts: Floats) -> None:
+        """Widens fitted covariances in place, in the two ways that keep a search alive.
+
+        Spread is measured about the old mean, so that a slope stretches a component where plain
+        selection would shrink it. And the old covariance counts as a few points, so that few
+        points cannot collapse it.
+        """
+        shifts, is_full = means - self._means, covariances.ndim == 3
+        covariances += shifts[:, :, None] * shifts[:, None] if is_full else shifts**2
+        prior = len(means.T) + 1 if is_full else 2
+        keep = (prior / (prior + counts)).reshape(-1, *[1] * (covariances.ndim - 1))
+        covariances += keep * (self._covariances - covariances)
+
+    def blend(self, other: Self, rate: float) -> Self:
+        """The model whose parameters lie the share `rate` of the way from these to `other`'s."""
+        pairs = zip(self._parameters(), other._parameters(), strict=True)
+        return self._with()._set(*(old + rate * (new - old) for old, new in pairs))
+
+    def _parameters(self) -> tuple[Floats, Floats, Floats]:
+        return self._shares, self._parameter(self._means), self._covariances
+
+    def state(self) -> dict[str, Array]:
+        """The parameters, for a checkpoint."""
+        names = ("shares", "means", "covariances", "roots")
+        return {name: self._parameter(getattr(self, f"_{name}")) for name in names}
+
+    def from_state(self, state: dict[str, Array]) -> Self:
+        """This model with the parameters that `state` returned."""
+        return self._with(
+            **{f"_{name}": state[name] for name in ("shares", "means", "covariances", "roots")}
+        )
+
+    def _for_run(self, space: Space, starts: Array | None, seed: int) -> Self:
+        if not isinstance(space, Reals):
+            raise ValueError(f"{type(self).__name__} is a model of reals, not of {space!r}")
+        model = self._with(_is_guarded=True)
+        if self._means is not None:
+            self._check_size(len(self._means.T), space)
+            return model
+        origin, span = space._box(starts)
+        if starts is not None:
+            centres = space._coordinates(starts)
+            means = np.resize(
+                centres if self._count > 1 else centres.mean(axis=0), (self._count, space.n)
+            )
+        else:
+            # A Latin hypercube: no variable's range is left uncovered.
+            ranks = (
+                np.random.default_rng(seed).random((self._count, space.n)).argsort(axis=0)
+                if self._count > 1
+                else 0
+            )
+            means = origin + span * (np.zeros((self._count, 1)) + ranks + 0.5) / self._count
+        scales = span / 4 / (1 if starts is None else 2) / self._count ** (0.5 / space.n)
+        return model._set(self._shares, means, self._shaped(np.tile(scales**2, (self._count, 1))))
+
+
+def _revive(masses: Floats, means: Floats, covariances: Floats) -> None:
+    """Refills each emptied component with half of the heaviest, split along its widest variable."""
+    for empty in np.flatnonzero(masses < _EMPTY):
+        heavy = masses.argmax()
+        widest = _diagonals(covariances)[heavy].argmax()
+        spread = covariances[heavy]
+        along = spread[widest] if spread.ndim == 2 else spread * (np.arange(len(spread)) == widest)
+        shift = 0.5 * along / np.sqrt(along[widest] + 1e-290)
+        # The halves keep the whole's mean and covariance.
+        spread -= np.outer(shift, shift) if spread.ndim == 2 else shift**2
+        masses[[heavy, empty]] = (masses[heavy] + masses[empty]) / 2
+        means[empty], means[heavy], covariances[empty] = (
+            means[heavy] - shift,
+            means[heavy] + shift,
+            spread,
+        )
+
+
+class Gaussian(_Gaussians):
+    """A normal distribution with a `mean`, and `std` (a scalar or a vector) or `cov` (a matrix).
+
+    `covariance` says what a fit learns: "spherical", "diagonal" or "full". By default it is
+    diagonal if `std` is given, and otherwise full. Without parameters, a run starts it over the
+    space or around `x0`.
+    """
+
+    def __init__(
+        self,
+        mean: "ArrayLike | None" = None,
+        std: "ArrayLike | None" = None,
+        *,
+        cov: "ArrayLike | None" = None,
+        covariance: Covariance | None = None,
+    ) -> None:
+        super().__init__(1, covariance or ("full" if std is None else "diagonal"), 1)
+        if mean is None and std is None and cov is None:
+            return
+        if mean is None or (std is not None and cov is not None):
+            raise ValueError("give a mean, and at most one of std and cov")
+        means, spread = (
+            finite("mean", mean).reshape(1, -1),
+            finite("std", 1 if std is None else std),
+        )
+        if (spread < 0).any() or spread.size not in (1, means.size):
+            raise ValueError(f"std must be at least 0, and a scalar or of length {means.size}")
+        variances = np.zeros_like(means) + spread.ravel() ** 2
+        self._take(means, variances if cov is None else np.atleast_2d(finite("cov", cov))[None])
+
+    @property
+    def mean(self) -> Floats:
+        return np.asarray(self._parameter(self._means)[0])
+
+    @property
+    def std(self) -> Floats:
+        """Each variable's standard deviation."""
+        return np.asarray(np.sqrt(_diagonals(self._parameter(self._covariances))[0]))
+
+    @property
+    def cov(self) -> Floats:
+        """The covariance matrix."""
+        spread = self._parameter(self._covariances)[0]
+        return np.asarray(spread if spread.ndim == 2 else np.diag(spread))
+
+    def _with_data(self, data: Data) -> Self:
+        """The Gaussian of an evolution strategy."""
+        mean, spread = np.frombuffer(data["mean"]), np.frombuffer(data["covariance"]).copy()
+        is_full = spread.size > mean.size
+        model = self._with(covariance="full" if is_full else "diagonal")
+        spread = spread.reshape(1, -1, mean.size) if is_full else spread[None]
+        _diagonals(spread)[:] *= 1 + 1e-12
+        return model._set(self._shares, mean[None], spread)
+
+
+class GaussianMixture(_Gaussians):
+    """A mixture of Gaussians: `weights`, and `means` and `covariances` with an entry each.
+
+    `covariance` is "spherical", "diagonal" or "full", and `covariances` then has the shape (k,),
+    (k, n) or (k, n, n). A fit takes `steps` EM steps from the current parameters, or up to 100
+    where there are none yet. An emptied component is refilled by splitting the heaviest.
+    """
+
+    def __init__(
+        self,
+        components: int | None = None,
+        covariance: Covariance = "full",
+        *,
+        means: "ArrayLike | None" = None,
+        covariances: "ArrayLike | None" = None,
+        weights: "ArrayLike | None" = None,
+        steps: int = 3,
+    ) -> None:
+        centres = None if means is None else np.atleast_1d(finite("means", means))
+        rows = 3 if centres is None else len(centres)
+        self.components = whole("components", rows if components is None else components, 1, 10_000)
+        self.steps = whole("steps", steps)
+        super().__init__(self.components, covariance, self.steps)
+        if centres is None:
+            if covariances is not None or weights is not None:
+                raise ValueError("covariances and weights need means to go with them")
+            return
+        if rows != self.components:
+            raise ValueError(f"{components} components need as many means, not {rows}")
+        centres = centres.reshape(rows, -1)
+        spreads = finite("covariances", 1 if covariances is None else covariances)
+        self._take(
+            centres,
+            np.zeros_like(centres) + spreads.reshape(-1, 1) if spreads.ndim < 2 else spreads,
+            weights,
+        )
+
+    @property
+    def weights(self) -> Floats:
+        return self._shares
+
+    @property
+    def means(self) -> Floats:
+        return self._parameter(self._means)
+
+    @property
+    def covariances(self) -> Floats:
+        spreads = self._parameter(self._covariances)
+        return spreads[:, 0] if self.covariance == "spherical" else spreads

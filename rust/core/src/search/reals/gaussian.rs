@@ -1,0 +1,198 @@
+//! The search distribution of the evolution strategies: N(mean, sigma^2 U' U).
+
+use fearless_simd::Level;
+use serde::{Deserialize, Serialize};
+
+use super::frame::Frame;
+use crate::matrix::{Matrix, add_scaled, dot};
+use crate::packed;
+use crate::random::{Draw, Rng};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Gaussian {
+    #[serde(with = "packed")]
+    pub mean: Vec<f64>,
+    pub sigma: f64,
+    /// The covariance as of the last refactoring; a diagonal one is a single row.
+    covariance: Matrix,
+    factor: Matrix,
+    is_diagonal: bool,
+    /// Since then it has become `keep` times that plus `weighted' steps`. Folding many generations
+    /// in at once costs less.
+    keep: f64,
+    steps: Matrix,
+    weights: Vec<f64>,
+}
+
+/// Draws from a Gaussian: standard normal rows, and the steps that they become.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Draws {
+    pub normals: Matrix,
+    pub steps: Matrix,
+}
+
+impl Draws {
+    pub fn new(dimension: usize) -> Self {
+        Self { normals: Matrix::zeros(0, dimension), steps: Matrix::zeros(0, dimension) }
+    }
+}
+
+/// A Gaussian in search coordinates, for the user.
+#[derive(Clone, Serialize)]
+pub struct Moments {
+    #[serde(with = "packed")]
+    mean: Vec<f64>,
+    /// The variances, or the whole matrix.
+    #[serde(with = "packed")]
+    covariance: Vec<f64>,
+}
+
+impl Gaussian {
+    /// With `scales` as its standard deviations.
+    pub fn new(mean: Vec<f64>, scales: &[f64], is_diagonal: bool) -> Self {
+        let sigma = scales.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
+        let build = |power| {
+            let entries = scales.iter().map(|scale| (scale / sigma).max(1e-50).powi(power));
+            if !is_diagonal {
+                return Matrix::diagonal(entries);
+            }
+            let mut row = Matrix::zeros(0, scales.len());
+            row.push().iter_mut().zip(entries).for_each(|(to, entry)| *to = entry);
+            row
+        };
+        let (covariance, factor, steps) = (build(2), build(1), Matrix::zeros(0, scales.len()));
+        Self { mean, sigma, covariance, factor, is_diagonal, keep: 1.0, steps, weights: Vec::new() }
+    }
+
+    pub fn dimension(&self) -> usize {
+        self.mean.len()
+    }
+
+    pub fn is_diagonal(&self) -> bool {
+        self.is_diagonal
+    }
+
+    pub fn draw(&self, count: usize, level: Level, rng: &mut Rng) -> Draws {
+        let mut normals = Matrix::zeros(count, self.dimension());
+        (0..count).for_each(|row| normals.row_mut(row).fill_with(|| rng.normal()));
+        Draws { steps: self.colour(&normals, level), normals }
+    }
+
+    /// The steps that standard normal rows become.
+    pub fn colour(&self, normals: &Matrix, level: Level) -> Matrix {
+        if !self.is_diagonal {
+            return normals.times(&self.factor, true, level);
+        }
+        let mut steps = normals.clone();
+        for row in 0..steps.len() {
+            steps
+                .row_mut(row)
+                .iter_mut()
+                .zip(self.factor.row(0))
+                .for_each(|(z, scale)| *z *= scale);
+        }
+        steps
+    }
+
+    #[inline]
+    pub fn position(&self, step: &[f64], position: &mut [f64]) {
+        position.copy_from_slice(&self.mean);
+        add_scaled(position, self.sigma, step);
+    }
+
+    /// Adds a position that this Gaussian did not draw, pulled in to a length that it might have
+    /// (Hansen 2011, "Injecting external solutions into CMA-ES").
+    pub fn inject(&self, position: &[f64], draws: &mut Draws) {
+        let step = position.iter().zip(&self.mean).map(|(x, mean)| (x - mean) / self.sigma);
+        let step: Vec<_> = step.map(|entry| entry.clamp(-1e50, 1e50)).collect();
+        let (mut normal, n) = (step.clone(), self.dimension() as f64);
+        if self.is_diagonal {
+            normal.iter_mut().zip(self.factor.row(0)).for_each(|(z, scale)| *z /= scale);
+        } else {
+            self.factor.solve(&mut normal);
+        }
+        let shrink = ((n.sqrt() + 2.0 * n / (n + 2.0)) / dot(&normal, &normal).sqrt()).min(1.0);
+        add_scaled(draws.normals.push(), shrink, &normal);
+        add_scaled(draws.steps.push(), shrink, &step);
+    }
+
+    pub fn decay(&mut self, keep: f64) {
+        self.keep *= keep;
+        self.weights.iter_mut().for_each(|weight| *weight *= keep);
+    }
+
+    /// Adds `weight * step' step` to the covariance.
+    #[inline]
+    pub fn add(&mut self, weight: f64, step: &[f64]) {
+        self.steps.push().copy_from_slice(step);
+        self.weights.push(weight);
+    }
+
+    /// Whether the covariance has changed enough for the factor to matter: one vector then has
+    /// up to half of the variance along it.
+    pub fn is_due(&self) -> bool {
+        let mass: f64 = self.weights.iter().map(|weight| weight.abs()).sum();
+        self.is_diagonal || mass * self.dimension() as f64 > 0.5 || self.weights.len() > 256
+    }
+
+    /// Brings the factor up to date; false if rounding has made that impossible.
+    pub fn refactor(&mut self, level: Level) -> bool {
+        let keep = std::mem::replace(&mut self.keep, 1.0);
+        if self.is_diagonal {
+            let variances = self.covariance.row_mut(0);
+            variances.iter_mut().for_each(|variance| *variance *= keep);
+            for (step, weight) in self.steps.rows().zip(&self.weights) {
+                variances
+                    .iter_mut()
+                    .zip(step)
+                    .for_each(|(variance, y)| *variance += weight * y * y);
+            }
+            self.factor
+                .row_mut(0)
+                .iter_mut()
+                .zip(&*variances)
+                .for_each(|(scale, v)| *scale = v.sqrt());
+        } else {
+            let mut weighted = self.steps.clone();
+            for (row, weight) in self.weights.iter().enumerate() {
+                weighted.row_mut(row).iter_mut().for_each(|entry| *entry *= weight);
+            }
+            self.covariance.add_products(keep, &weighted, &self.steps, true, level);
+        }
+        self.steps.clear();
+        self.weights.clear();
+        if self.is_diagonal {
+            return self.factor.row(0).iter().all(|scale| scale.is_normal());
+        }
+        self.covariance.cholesky(level).map(|factor| self.factor = factor).is_some()
+    }
+
+    fn diagonal_row(&self, index: usize) -> usize {
+        if self.is_diagonal { 0 } else { index }
+    }
+
+    /// Each coordinate's standard deviation.
+    pub fn scales(&self) -> impl Iterator<Item = f64> {
+        (0..self.dimension())
+            .map(|i| self.sigma * self.covariance.row(self.diagonal_row(i))[i].sqrt())
+    }
+
+    pub fn moments(&self, frame: &Frame, variables: usize) -> Moments {
+        let (mut centre, mut mean) = (self.mean.clone(), vec![0.0; variables]);
+        frame.fold(&mut centre);
+        frame.place(&centre, &mut mean);
+        let mut covariance =
+            vec![0.0; if self.is_diagonal { variables } else { variables * variables }];
+        for (i, a) in frame.axes().iter().enumerate() {
+            let row = self.covariance.row(self.diagonal_row(i));
+            let end = if self.is_diagonal { i + 1 } else { row.len() };
+            for (entry, b) in row[i..end].iter().zip(&frame.axes()[i..]) {
+                let entry = entry * (self.sigma * a.unit) * (self.sigma * b.unit);
+                let stride = if self.is_diagonal { 0 } else { variables };
+                covariance[a.variable() * stride + b.variable()] = entry;
+                covariance[b.variable() * stride + a.variable()] = entry;
+            }
+        }
+        Moments { mean, covariance }
+    }
+}

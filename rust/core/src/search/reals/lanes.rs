@@ -1,0 +1,208 @@
+//! Runs the searches that a plan starts, as many side by side as it takes to fill the batches.
+
+use std::collections::VecDeque;
+
+use fearless_simd::Level;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::frame::Frame;
+use crate::evaluator::Batch;
+use crate::points::fingerprint;
+use crate::random::Rng;
+use crate::search::Strategy;
+use crate::{Context, Points, Result, Score, Space, packed};
+
+/// A search that proceeds in rounds of points that do not depend on one another.
+pub trait Rounds: Send + Sync {
+    /// Prepares the next round and returns its size; 0 when the search is over.
+    fn plan(&mut self, frame: &Frame, level: Level, rng: &mut Rng) -> usize;
+
+    /// Writes a point of the round, which lies within the bounds. A round may be too large to hold.
+    fn position(&self, index: usize, frame: &Frame, position: &mut [f64]);
+
+    fn absorb(&mut self, scores: &[Score], frame: &Frame, level: Level);
+}
+
+/// The best that any search, or the user, has found.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Record {
+    pub score: Score,
+    #[serde(with = "packed")]
+    pub position: Vec<f64>,
+    /// Whether it came from outside, and no search has started from it.
+    pub is_lead: bool,
+}
+
+/// What a plan knows when it decides.
+pub struct Scene<'a> {
+    pub frame: &'a Frame,
+    pub record: &'a mut Record,
+    pub batch_size: usize,
+    pub rng: &'a mut Rng,
+}
+
+pub trait Plan: Clone + Serialize + DeserializeOwned + Send + Sync {
+    type Job: Clone + Serialize + DeserializeOwned + Send + Sync;
+
+    fn start(&mut self, scene: &mut Scene) -> Self::Job;
+
+    fn rounds(job: &mut Self::Job) -> &mut dyn Rounds;
+
+    /// Looks at a job after a round of `spent` points, 0 if it is over, and may change it.
+    /// Returns whether it goes on.
+    fn review(&mut self, job: &mut Self::Job, spent: usize, scene: &mut Scene) -> bool;
+
+    fn patience(&self, dimension: u64) -> u64;
+
+    /// The distinct optima, best first, if the plan collects them.
+    fn optima(&self, _best: Score) -> Vec<(&[f64], Score)> {
+        Vec::new()
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Lanes<P: Plan> {
+    plan: P,
+    generation: usize,
+    batch_size: usize,
+    #[serde(default)]
+    frame: Frame,
+    /// Oldest first.
+    #[serde(default)]
+    lanes: Vec<Lane<P>>,
+    #[serde(default)]
+    started: u64,
+    /// For each point that is out: its fingerprint, its lane's number, and its place in the round.
+    #[serde(default)]
+    tickets: VecDeque<(u64, u64, usize)>,
+    #[serde(default)]
+    record: Record,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(bound = "")]
+struct Lane<P: Plan> {
+    number: u64,
+    job: P::Job,
+    #[serde(with = "packed")]
+    scores: Vec<Score>,
+    asked: usize,
+    told: usize,
+}
+
+impl<P: Plan> Lanes<P> {
+    fn prepare(&mut self, space: &Space) {
+        if self.frame.dimension() == 0 {
+            self.frame = Frame::new(space);
+        }
+    }
+}
+
+impl<P: Plan> Lane<P> {
+    /// Moves on to the next round, if this one is all told. Returns whether the job goes on.
+    fn turn(&mut self, plan: &mut P, scene: &mut Scene, level: Level) -> bool {
+        while self.told == self.scores.len() {
+            if self.told > 0 {
+                P::rounds(&mut self.job).absorb(&self.scores, scene.frame, level);
+                if !plan.review(&mut self.job, self.told, scene) {
+                    return false;
+                }
+            }
+            let size = P::rounds(&mut self.job).plan(scene.frame, level, scene.rng);
+            (self.scores, self.asked, self.told) = (vec![Score::default(); size], 0, 0);
+            if size == 0 && !plan.review(&mut self.job, 0, scene) {
+                return false;
+            }
+        }
+        true
+    }
+}
+
+impl<P: Plan> Strategy<f64> for Lanes<P> {
+    fn generation(&self) -> usize {
+        self.generation
+    }
+
+    fn ask(&mut self, count: usize, context: Context) -> Result<Points<f64>> {
+        self.prepare(context.space);
+        let Self { frame, record, batch_size, .. } = self;
+        let mut scene =
+            Scene { frame, record, batch_size: *batch_size, rng: &mut context.key.rng() };
+        let (mut points, mut position) =
+            (Points::zeros(count, context.space.variables), vec![0.0; frame.dimension()]);
+        let (mut filled, mut index) = (0, 0);
+        while filled < count {
+            let is_urgent = scene.record.is_lead;
+            if is_urgent || index == self.lanes.len() {
+                let job = self.plan.start(&mut scene);
+                (self.started, scene.record.is_lead) = (self.started + 1, false);
+                self.lanes.insert(
+                    index,
+                    Lane { number: self.started, job, scores: Vec::new(), asked: 0, told: 0 },
+                );
+            }
+            let lane = &mut self.lanes[index];
+            if !lane.turn(&mut self.plan, &mut scene, context.cpu.simd) {
+                self.lanes.remove(index);
+                continue;
+            }
+            while filled < count && lane.asked < lane.scores.len() {
+                let row = points.row_mut(filled);
+                P::rounds(&mut lane.job).position(lane.asked, frame, &mut position);
+                frame.place(&position, row);
+                context.space.decode(row);
+                self.tickets.push_back((fingerprint(row), lane.number, lane.asked));
+                (filled, lane.asked) = (filled + 1, lane.asked + 1);
+            }
+            index += 1;
+        }
+        Ok(points)
+    }
+
+    fn expect(&mut self, points: &Points<f64>, space: &Space) {
+        self.prepare(space);
+        if let Some(point) = points.rows().next() {
+            self.record.position = self.frame.locate_point(point, space);
+        }
+    }
+
+    fn tell(&mut self, batch: Batch<f64>, context: Context) {
+        self.prepare(context.space);
+        for (point, &score) in batch.points.rows().zip(&batch.scores) {
+            let key = fingerprint(point);
+            let ticket = self
+                .tickets
+                .iter()
+                .position(|ticket| ticket.0 == key)
+                .and_then(|at| self.tickets.remove(at));
+            if score > self.record.score {
+                let position = self.frame.locate_point(point, context.space);
+                self.record = Record { score, position, is_lead: ticket.is_none() };
+            }
+            let Some((_, number, index)) = ticket else { continue };
+            if let Some(lane) = self.lanes.iter_mut().find(|lane| lane.number == number) {
+                (lane.scores[index], lane.told) = (score, lane.told + 1);
+            }
+        }
+    }
+
+    fn patience(&self, space: &Space) -> u64 {
+        self.plan.patience(space.variables as u64)
+    }
+
+    fn is_exhausted(&self, space: &Space) -> bool {
+        !self.record.position.is_empty() && self.started > 0 && space.size() == 1.0
+    }
+
+    fn optima(&self, space: &Space) -> Option<Batch<f64>> {
+        let mut optima = Batch::new(Points::new(space.variables));
+        let mut row = vec![0.0; space.variables];
+        for (position, score) in self.plan.optima(self.record.score) {
+            self.frame.place(position, &mut row);
+            space.decode(&mut row);
+            optima.push(&row, &[score]);
+        }
+        Some(optima)
+    }
+}

@@ -1,0 +1,28 @@
+//! Strategies for real variables. All of them work in the coordinates of a `Frame`.
+
+mod cma;
+mod coordinates;
+mod elitist;
+mod evolution;
+mod frame;
+mod gaussian;
+mod lanes;
+mod newton;
+mod niching;
+mod portfolio;
+mod run;
+mod valleys;
+mod xnes;
+
+pub use evolution::Evolution;
+pub use gaussian::Moments;
+pub use lanes::Lanes;
+pub use niching::Niching;
+pub use portfolio::Portfolio;
+
+use crate::Score;
+
+/// A score as something to minimize; whatever is not valid is infinitely bad.
+fn loss(score: Score) -> f64 {
+    if score.is_valid() { -score.value } else { f64::INFINITY }
+}

@@ -1,0 +1,136 @@
+//! The default search for reals: three searches that fail on different problems.
+//!
+//! Newton descent goes first, as nothing is faster where the objective is smooth. If the objective
+//! is a sum over its variables, each axis is then searched globally. From there on, restarts share
+//! the evaluations: CMA-ES with a growing population for global structure, CMA-ES with a small
+//! step for local structure (Hansen's BIPOP), and descents for many smooth basins.
+
+use serde::{Deserialize, Serialize};
+
+use super::coordinates::Coordinates;
+use super::lanes::{Plan, Rounds, Scene};
+use super::newton::Newton;
+use super::run::CmaRounds;
+use crate::random::Draw;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Kind {
+    Wide,
+    Narrow,
+    Descent,
+    /// Runs once, and is charged to no share.
+    Opening,
+}
+
+const SHARES: [(Kind, f64); 3] = [(Kind::Wide, 0.6), (Kind::Narrow, 0.28), (Kind::Descent, 0.12)];
+/// The population stops doubling where it would take this many numbers.
+const MOST_ENTRIES: usize = 1 << 19;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Portfolio {
+    jobs: usize,
+    /// Evaluations by kind, and the jobs of each that are under way.
+    spent: [f64; 4],
+    running: [usize; 4],
+    wide_runs: u32,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Job {
+    kind: Kind,
+    search: Search,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Search {
+    Newton(Box<Newton>),
+    Coordinates(Box<Coordinates>),
+    Cma(Box<CmaRounds>),
+}
+
+impl Portfolio {
+    fn restart(&mut self, kind: Kind, best: Vec<f64>, scene: &mut Scene) -> Search {
+        let Scene { frame, rng, batch_size, .. } = scene;
+        let usual = CmaRounds::usual_population(frame.dimension());
+        let widest =
+            (usual << self.wide_runs.min(20)).min(MOST_ENTRIES / frame.dimension()).max(usual);
+        let anywhere = frame.random(0.1, rng);
+        let (mean, sigma, population) = match kind {
+            Kind::Wide => {
+                self.wide_runs += 1;
+                (if self.wide_runs == 1 { best } else { anywhere }, 0.2, widest as f64)
+            }
+            Kind::Narrow => {
+                let population = usual as f64
+                    * (0.5 * widest as f64 / usual as f64).max(1.0).powf(rng.uniform().powi(2));
+                let mean = if rng.below(2) == 0 { best } else { anywhere };
+                (mean, 0.2 * 0.01_f64.powf(rng.uniform()), population)
+            }
+            _ => return Search::Newton(Newton::new(anywhere, *batch_size).into()),
+        };
+        // A population of whole batches leaves none of a batch to a less promising search.
+        let population =
+            (population as usize).next_multiple_of(*batch_size).min(widest.max(4 * usual));
+        Search::Cma(CmaRounds::new(mean, sigma, population, frame).into())
+    }
+}
+
+impl Plan for Portfolio {
+    type Job = Job;
+
+    fn start(&mut self, scene: &mut Scene) -> Job {
+        let best = Some(scene.record.position.clone()).filter(|best| !best.is_empty());
+        let best = best.unwrap_or_else(|| {
+            // Near the centre, which is often a saddle or a singular point, but not on it.
+            scene.frame.random(0.45, scene.rng)
+        });
+        let (kind, search) = if self.jobs == 0 || scene.record.is_lead {
+            (Kind::Opening, Search::Newton(Newton::new(best, scene.batch_size).into()))
+        } else if self.jobs == 1 {
+            (Kind::Opening, Search::Coordinates(Coordinates::new(best).into()))
+        } else {
+            let lag = |&(kind, share): &(Kind, f64)| {
+                (self.running[kind as usize], self.spent[kind as usize] / share)
+            };
+            let behind = SHARES
+                .iter()
+                .min_by(|a, b| lag(a).partial_cmp(&lag(b)).unwrap_or(std::cmp::Ordering::Equal));
+            let kind = behind.map_or(Kind::Wide, |&(kind, _)| kind);
+            (kind, self.restart(kind, best, scene))
+        };
+        self.jobs += usize::from(self.jobs == 0 || !scene.record.is_lead);
+        self.running[kind as usize] += 1;
+        Job { kind, search }
+    }
+
+    fn rounds(job: &mut Job) -> &mut dyn Rounds {
+        match &mut job.search {
+            Search::Newton(search) => search.as_mut(),
+            Search::Coordinates(search) => search.as_mut(),
+            Search::Cma(search) => search.as_mut(),
+        }
+    }
+
+    fn review(&mut self, job: &mut Job, spent: usize, scene: &mut Scene) -> bool {
+        self.spent[job.kind as usize] += spent as f64;
+        let goes_on = match &job.search {
+            Search::Coordinates(search) if spent == 0 && search.is_additive => {
+                job.search = Search::Newton(
+                    Newton::new(scene.record.position.clone(), scene.batch_size).into(),
+                );
+                true
+            }
+            _ if spent == 0 => false,
+            Search::Newton(search) => !search.trails(scene.record.score),
+            Search::Cma(search) => !search.trails(scene.record.score),
+            Search::Coordinates(_) => true,
+        };
+        self.running[job.kind as usize] -= usize::from(!goes_on);
+        goes_on
+    }
+
+    fn patience(&self, dimension: u64) -> u64 {
+        1000 + 20 * dimension * dimension.min(50)
+    }
+}
