@@ -79,7 +79,7 @@ class BOA(_Structured):
 
     def _usual_population(self, space: Space) -> int:
         # Telling real dependencies from chance ones takes a population near n ln n.
-        return max(200, round(16 * space.n * math.log(space.n)))
+        return max(200, round(24 * space.n * math.log(space.n)))
 
     def _em(self, space: Space, population: int) -> EM:
         window = max(1, min(space.n, population // 20)) if self.window is None else self.window

@@ -230,6 +230,14 @@ class _Gaussians(Model):
         """
         shifts, is_full = means - self._means, covariances.ndim == 3
         covariances += shifts[:, :, None] * shifts[:, None] if is_full else shifts**2
+        # A long stride also widens the other directions, which would otherwise fall far behind.
+        normals = (
+            np.linalg.solve(self._roots, shifts[:, :, None])[..., 0]
+            if is_full
+            else shifts / self._roots
+        )
+        strides = (normals**2).sum(axis=1) - len(means.T) / np.maximum(counts, 1e-9)
+        covariances.T[...] *= strides.clip(1, 4)
         prior = len(means.T) + 1 if is_full else 2
         keep = (prior / (prior + counts)).reshape(-1, *[1] * (covariances.ndim - 1))
         covariances += keep * (self._covariances - covariances)
@@ -274,7 +282,7 @@ class _Gaussians(Model):
                 else 0
             )
             means = origin + span * (np.zeros((self._count, 1)) + ranks + 0.5) / self._count
-        scales = span / 4 / (1 if starts is None else 2) / self._count ** (0.5 / space.n)
+        scales = span / 4 / (1 if starts is None else 2) / self._count ** (1 / space.n)
         return model._set(self._shares, means, self._shaped(np.tile(scales**2, (self._count, 1))))
 
 

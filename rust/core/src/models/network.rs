@@ -38,7 +38,7 @@ struct Scorer<'a> {
 
 impl Scorer<'_> {
     /// The score is the description length: the log-likelihood, less half of ln(count) for each
-    /// parameter (BIC), less ln(variables) for naming each parent.
+    /// parameter (BIC), less 1.5 ln(variables) for each parent, which chance seldom repays.
     fn family(&self, child: u32, parents: Vec<u32>) -> Result<Family> {
         let masks = self.tallies.split_by(parents.iter().copied().chain([child]));
         let totals: Vec<_> = masks.rows().map(|mask| self.tallies.total(mask)).collect();
@@ -48,8 +48,8 @@ impl Scorer<'_> {
             let entropies = dispatch!(self.cpu.simd, simd => entropies_given(simd, &table, &ones));
 
             let now = conditional_entropy(&table);
-            let cost =
-                0.5 * self.count.ln() * table.len() as f64 + (self.shuffled.len() as f64).ln();
+            let cost = 0.5 * self.count.ln() * table.len() as f64
+                + 1.5 * (self.shuffled.len() as f64).ln();
             let gain =
                 |&other: &u32| (self.count * (now - entropies[other as usize]) - cost, other);
             gains.extend(

@@ -77,7 +77,7 @@ impl Newton {
     /// Whether it has slowed too much to be expected to reach `record`.
     pub fn trails(&self, record: Score) -> bool {
         self.gains.len() >= 3
-            && self.gains.iter().take(3).sum::<f64>() < 0.01 * (self.loss - loss(record))
+            && self.gains.iter().take(3).sum::<f64>() < 0.1 * (self.loss - loss(record))
     }
 
     /// Where a difference looks along an axis: to one side or, if central, to both. At a bound
@@ -210,7 +210,7 @@ impl Newton {
         let n = self.position.len();
         self.gains.truncate(8);
         self.phase =
-            if self.iterations > 60 + 8 * n.min(1000) { Phase::Done } else { Phase::Gradient };
+            if self.iterations > 50 + 5 * n.min(1000) { Phase::Done } else { Phase::Gradient };
     }
 }
 

@@ -47,10 +47,13 @@ struct State {
     /// The typical distance between neighbouring samples, and their median value.
     spacing: f64,
     median: Option<f64>,
+    /// Evaluations and climbs on this epoch's seeds since one last led to a new optimum.
+    fruitless: (usize, usize),
     /// Best first.
     summits: Vec<Summit>,
-    /// Evaluations on seeding and on climbing again, and the count at the last new optimum.
+    /// Evaluations on seeding and on climbing again, the optima from each, and the count at the last new optimum.
     spent: [f64; 2],
+    finds: [f64; 2],
     found_at: f64,
 }
 
@@ -156,11 +159,17 @@ impl Niching {
         state.median = seeds.get(seeds.len() / 2).map(|spot| spot.score.value).or(state.median);
         seeds.truncate((SELECTED * seeds.len() as f64).ceil() as usize);
         (state.seeds, state.next_seed, state.epoch) = (seeds, 0, state.epoch + 1);
+        state.fruitless = (0, 0);
     }
 
     /// The test of the next seed that has no better point right beside it.
     fn screen(&mut self, scene: &Scene) -> Option<Stage> {
         let dimension = scene.frame.dimension();
+        // Ever worse seeds that find nothing new are a poorer bet than a finer sample.
+        let (evaluations, climbs) = self.state.fruitless;
+        if climbs >= 12 && evaluations > self.epoch_size(dimension) / 2 {
+            self.state.next_seed = self.state.seeds.len();
+        }
         while let Some(seed) = self.state.seeds.get(self.state.next_seed) {
             let state = &self.state;
             let summits = state
@@ -177,7 +186,7 @@ impl Niching {
             let step =
                 (0.3 * distance.min(2.0 * state.spacing) / (dimension as f64).sqrt()).min(0.2);
             let is_shadowed =
-                distance < 1.3 * state.spacing && 20 * state.next_seed > state.seeds.len();
+                distance < 0.9 * state.spacing && 20 * state.next_seed > state.seeds.len();
             let test =
                 (!is_shadowed).then(|| self.test(seed.clone(), better, 1, scene.record.score));
             self.state.next_seed += 1;
@@ -198,10 +207,18 @@ impl Niching {
                 .first()
                 .map_or(1.0, |near| near.0)
         };
-        let cost = |summit: &Summit| {
-            (bar.value - summit.spot.score.value) * 2_f64.powi(summit.visits as i32) / room(summit)
-        };
-        let chosen = lesser.iter_mut().take(200).min_by(|a, b| cost(a).total_cmp(&cost(b)))?;
+        // A rugged hill has many summits, for which its highest speaks.
+        let leaders = (0..lesser.len().min(100)).filter_map(|index| {
+            let (summit, room) = (&lesser[index], room(&lesser[index]));
+            let higher =
+                nearest(&summit.spot.position, lesser[..index].iter().map(|other| &other.spot), 1);
+            let cost = (bar.value - summit.spot.score.value).powf(0.25)
+                * f64::from(1 + summit.visits).powi(2)
+                / (room * room);
+            higher.first().is_none_or(|near| near.0 > 0.3 * room).then_some((cost, index))
+        });
+        let (_, chosen) = leaders.min_by(|a, b| a.0.total_cmp(&b.0))?;
+        let chosen = &mut lesser[chosen];
         let step =
             0.3 * room(chosen) / (dimension as f64).sqrt() * 0.03_f64.powf(scene.rng.uniform());
         chosen.visits += 1;
@@ -226,11 +243,11 @@ impl Niching {
             let near = nearest(&climb.best, optima(), 1);
             near.first().is_some_and(|(distance, spot)| *distance < reach && spot.score > run.best)
         };
-        let has_arrived = run.spread > 0.0 && run.spread < 1e-11 * self.relief(best);
+        let has_arrived = run.spread > 0.0 && run.spread < 1e-10 * self.relief(best);
         is_known || has_arrived || climb.trails(bar)
     }
 
-    fn keep(&mut self, test: &HillTest, best: Score) {
+    fn keep(&mut self, test: &HillTest, is_revisit: bool, best: Score) {
         let (bar, state) = (self.bar(best), &mut self.state);
         let mut summit = Summit { spot: test.spot.clone(), visits: 0 };
         let twin = test.neighbour().and_then(|twin| {
@@ -239,7 +256,10 @@ impl Niching {
         match twin {
             Some(twin) if state.summits[twin].spot.score >= summit.spot.score => return,
             Some(twin) => summit.visits = state.summits.remove(twin).visits,
-            None if summit.spot.score >= bar => state.found_at = state.spent.iter().sum(),
+            None if summit.spot.score >= bar => {
+                (state.found_at, state.fruitless) = (state.spent.iter().sum(), (0, 0));
+                state.finds[usize::from(is_revisit)] += 1.0;
+            }
             None => {}
         }
         let place = state.summits.partition_point(|other| other.spot.score >= summit.spot.score);
@@ -262,10 +282,10 @@ impl Plan for Niching {
             );
             return Job { stage: Stage::Climbing(climb.into()), is_revisit: false };
         }
-        // Seeding that still finds optima has the first claim.
-        let [seeding, revisiting] = self.state.spent;
-        let is_due =
-            self.state.epoch > 1 && revisiting < seeding - 0.7 * self.state.found_at.min(seeding);
+        // Evaluations go to seeding and to climbing again by how many optima each has found.
+        let [seeding, revisiting] =
+            [0, 1].map(|kind| self.state.spent[kind] / (4.0 + self.state.finds[kind]));
+        let is_due = self.state.epoch > 1 && revisiting < 2.0 * seeding;
         if let Some(stage) = is_due.then(|| self.revisit(scene)).flatten() {
             return Job { stage, is_revisit: true };
         }
@@ -288,6 +308,7 @@ impl Plan for Niching {
     fn review(&mut self, job: &mut Job, spent: usize, scene: &mut Scene) -> bool {
         let (best, dimension) = (scene.record.score, scene.frame.dimension());
         self.state.spent[usize::from(job.is_revisit)] += spent as f64;
+        self.state.fruitless.0 += if job.is_revisit { 0 } else { spent };
         job.stage = match &job.stage {
             Stage::Climbing(climb) if spent == 0 || self.is_over(climb, best) => {
                 let spot = Spot { position: climb.best.clone(), score: climb.run.best };
@@ -303,6 +324,7 @@ impl Plan for Niching {
             }
             _ if spent > 0 => return true,
             Stage::Screening(test, step) if test.neighbour().is_none() => {
+                self.state.fruitless.1 += 1;
                 let population = CmaRounds::usual_population(dimension);
                 Stage::Climbing(
                     CmaRounds::new(test.spot.position.clone(), *step, population, scene.frame)
@@ -317,7 +339,7 @@ impl Plan for Niching {
                 return false;
             }
             Stage::Comparing(test) => {
-                self.keep(test, best);
+                self.keep(test, job.is_revisit, best);
                 return false;
             }
             Stage::Screening(..) | Stage::Climbing(_) => return false,

@@ -22,8 +22,10 @@ enum Kind {
     Opening,
 }
 
-const SHARES: [(Kind, f64); 3] = [(Kind::Wide, 0.6), (Kind::Narrow, 0.28), (Kind::Descent, 0.12)];
-/// The population stops doubling where it would take this many numbers.
+const SHARES: [(Kind, f64); 3] = [(Kind::Wide, 0.74), (Kind::Narrow, 0.14), (Kind::Descent, 0.12)];
+/// Each wide run has this many times the last one's population,
+const GROWTH: f64 = 2.3;
+/// until it would take this many numbers.
 const MOST_ENTRIES: usize = 1 << 19;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -33,7 +35,7 @@ pub struct Portfolio {
     /// Evaluations by kind, and the jobs of each that are under way.
     spent: [f64; 4],
     running: [usize; 4],
-    wide_runs: u32,
+    wide_runs: i32,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -53,8 +55,9 @@ impl Portfolio {
     fn restart(&mut self, kind: Kind, best: Vec<f64>, scene: &mut Scene) -> Search {
         let Scene { frame, rng, batch_size, .. } = scene;
         let usual = CmaRounds::usual_population(frame.dimension());
-        let widest =
-            (usual << self.wide_runs.min(20)).min(MOST_ENTRIES / frame.dimension()).max(usual);
+        let widest = ((2.0 * usual as f64 * GROWTH.powi(self.wide_runs)) as usize)
+            .min(MOST_ENTRIES / frame.dimension())
+            .max(usual);
         let anywhere = frame.random(0.1, rng);
         let (mean, sigma, population) = match kind {
             Kind::Wide => {
@@ -122,7 +125,9 @@ impl Plan for Portfolio {
                 true
             }
             _ if spent == 0 => false,
-            Search::Newton(search) => !search.trails(scene.record.score),
+            Search::Newton(search) => {
+                job.kind == Kind::Opening || !search.trails(scene.record.score)
+            }
             Search::Cma(search) => !search.trails(scene.record.score),
             Search::Coordinates(_) => true,
         };

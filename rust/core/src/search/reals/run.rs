@@ -96,7 +96,7 @@ impl Run {
         let gap = (self.best.value - median.value).abs() + (median.violation - self.best.violation);
         let gap = if median == self.best { 0.0 } else { gap.min(f64::MAX) };
         self.spread = if self.spread == 0.0 { gap } else { 0.7 * self.spread + 0.3 * gap };
-        let is_flat = median == self.best || gap <= 1e-15 * self.best.value.abs();
+        let is_flat = median == self.best || gap <= 1e-14 * self.best.value.abs();
         self.flat = if is_flat { self.flat + 1 } else { 0 };
 
         let (n, count) = (self.gaussian.dimension() as f64, scores.len() as f64);
@@ -144,7 +144,7 @@ impl CmaRounds {
     /// Whether the values vary so little that the run cannot be expected to reach `record`.
     pub fn trails(&self, record: Score) -> bool {
         let (spread, gap) = (self.run.spread, record.value - self.run.best.value);
-        self.run.best.is_valid() && record.is_valid() && spread > 0.0 && spread < 0.01 * gap
+        self.run.best.is_valid() && record.is_valid() && spread > 0.0 && spread < 0.04 * gap
     }
 }
 
@@ -152,6 +152,11 @@ impl Rounds for CmaRounds {
     fn plan(&mut self, _frame: &Frame, level: Level, rng: &mut Rng) -> usize {
         if self.run.is_done {
             return 0;
+        }
+        // A large population is for choosing a basin; within one it only costs more.
+        let least = 2 * Self::usual_population(self.best.len());
+        if self.population >= 2 * least && self.run.gaussian.scales().all(|scale| scale < 1e-3) {
+            self.population = self.population * 3 / 4;
         }
         self.draws = self.run.gaussian.draw(self.population, level, rng);
         self.population
