@@ -4,13 +4,12 @@ import multiprocessing
 import warnings
 
 import numpy as np
+import popem
 import pytest
+from popem import models
 from real_problems import bbob_shares, default, niching_scores
 from scipy.optimize import rosen
 from scipy.stats import ortho_group
-
-import popem
-from popem import models
 
 BUDGETS = [1000, 10_000, 100_000]
 

@@ -6,9 +6,8 @@ The paper gives no formulas, so both objectives are reconstructions of the shape
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
-
 import popem
+from matplotlib.figure import Figure
 from popem import models, weights
 
 GENERATIONS = [1, 3, 5, 10, 25]

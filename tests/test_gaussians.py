@@ -1,12 +1,11 @@
 """Gaussian models, against SciPy and scikit-learn."""
 
 import numpy as np
+import popem
 import pytest
 import sklearn.mixture
-from scipy import stats
-
-import popem
 from popem import models, weights
+from scipy import stats
 
 
 def clusters(rng, count=600):

@@ -3,13 +3,12 @@
 import cma
 import cmaes
 import numpy as np
+import popem
 import pytest
+from popem import methods, models
 from real_problems import niching_scores
 from scipy.optimize import rosen
 from scipy.stats import ortho_group
-
-import popem
-from popem import methods, models
 
 REALS = popem.Reals(1)
 NAMES = [None] + [

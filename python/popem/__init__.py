@@ -13,13 +13,16 @@ from .spaces import Bits, Reals
 
 if TYPE_CHECKING:
     from . import baselines, problems
+    from .sampling import Chains, ConvergenceWarning, rare_event, sample
 
 from . import methods, models, weights
 
 __all__ = [
     "EM",
     "Bits",
+    "Chains",
     "Compiled",
+    "ConvergenceWarning",
     "Optima",
     "Optimizer",
     "Reals",
@@ -33,6 +36,8 @@ __all__ = [
     "minimize",
     "models",
     "problems",
+    "rare_event",
+    "sample",
     "weights",
 ]
 
@@ -41,4 +46,6 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name in ("baselines", "problems"):
             return import_module(f".{name}", __name__)
+        if name in ("Chains", "ConvergenceWarning", "rare_event", "sample"):
+            return getattr(import_module(".sampling", __name__), name)
         raise AttributeError(f"module 'popem' has no attribute {name!r}")

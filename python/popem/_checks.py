@@ -29,6 +29,10 @@ def whole(name: str, value: Any, least: int = 1, most: float = 2**63 - 1) -> int
     return int(value)
 
 
+def optional_count(name: str, value: Any, least: int = 1) -> int | None:
+    return None if value is None else whole(name, value, least)
+
+
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """A number from `low` to `high`, ends included."""
     if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):

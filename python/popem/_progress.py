@@ -1,11 +1,18 @@
-"""A progress bar that appears only once a run is slow."""
+"""How a run shows its work so far: on a progress bar, and on an exception."""
 
+import contextlib
 import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
 _DELAY = 1.0
+
+
+def attach_result(error: BaseException, result: Any) -> None:
+    # The user's exception class may forbid new attributes; it must still get through.
+    with contextlib.suppress(AttributeError):
+        error.popem_result = result  # type: ignore[attr-defined]
 
 
 def _has_audience() -> bool:

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _core, methods
-from ._checks import number, one_of, settled_seed, whole
+from ._checks import number, one_of, optional_count, settled_seed, whole
+from ._derivatives import Derivative
 from ._result import Optima, Result, Stop
 from ._types import Array, Data, Direction
 from .methods._base import Setting
@@ -39,9 +40,10 @@ class Run:
         threads: int | None,
         vectorized: bool = False,
         logs: bool = True,
+        gradient: Any = None,
+        args: Any = (),
     ) -> None:
-        if not isinstance(space, Space):
-            raise TypeError(f"expected a space such as popem.Bits(10), not {space!r:.80}")
+        space = checked_space(space)
         direction, self.archive = goal
         one_of("direction", direction, ("maximize", "minimize"))
         self.space, self.direction, self.logs = space, direction, logs
@@ -49,14 +51,13 @@ class Run:
         self.seed = settled_seed(seed)
         self.target = None if target is None else number("target", target)
         self.limits = {
-            "max_evals": _optional_count("max_evals", max_evals),
-            "max_generations": _optional_count("max_generations", max_generations),
+            "max_evals": optional_count("max_evals", max_evals),
+            "max_generations": optional_count("max_generations", max_generations),
             "max_seconds": None if max_seconds is None else number("max_seconds", max_seconds, 0),
             "target": None if self.target is None else self.sign * self.target,
         }
-        start_model = x0 if hasattr(x0, "sample") and hasattr(x0, "fit") else None
-        starts = self._start_rows(x0, start_model)
-        batch_size = _optional_count("batch_size", batch_size)
+        start_model, starts = x0 if _is_model(x0) else None, start_rows(x0, space, self.seed)
+        batch_size = optional_count("batch_size", batch_size)
         setting = Setting(
             space, direction, self.seed, batch_size, vectorized, starts, start_model, goal.archive
         )
@@ -79,27 +80,40 @@ class Run:
         self.driver = _core.Driver(recipe, layout, self.limits, threads)
         if isinstance(plan.model, Adapter):
             self.driver.attach_model(plan.model, plan.model.layout())
+        gradient = plan.gradient or gradient
+        if (gradient is None) == plan.needs_gradient:
+            raise TypeError("the method 'langevin' needs gradient=, and no other takes one")
+        if gradient is not None:
+            self.driver.attach_gradient(
+                Derivative("gradient", gradient, space, args, vectorized, self.sign)
+            )
         if plan.weigh:
             self.driver.attach_weighting(plan.weigh)
-
-    def _start_rows(self, x0: Any, model: Any) -> Array | None:
-        if x0 is None:
-            return None
-        if isinstance(x0, Result):
-            raise TypeError("x0 takes a result's x or model, not the result")
-        if model is not None:
-            return self.space._decoded(
-                Adapter(model, self.space).sample(_SAMPLED_STARTS, self.seed)
-            )
-        rows = np.array(self.space._rows(x0, "x0"))
-        if len(rows) == 0:
-            raise ValueError("x0 holds no points")
-        return rows
 
     def result(self, stop: str | None, fitted: bool = True) -> Result:
         kind = Optima if self.archive else Result
         return kind(self, self.driver.report(fitted), Stop(stop) if stop else None)
 
 
-def _optional_count(name: str, value: int | None) -> int | None:
-    return None if value is None else whole(name, value)
+def checked_space(space: Any) -> Space:
+    if not isinstance(space, Space):
+        raise TypeError(f"expected a space such as popem.Bits(10), not {space!r:.80}")
+    return space
+
+
+def _is_model(x0: Any) -> bool:
+    return hasattr(x0, "sample") and hasattr(x0, "fit")
+
+
+def start_rows(x0: Any, space: Space, seed: int) -> Array | None:
+    """The rows that `x0` gives, or some drawn from it if it is a model."""
+    if x0 is None:
+        return None
+    if isinstance(x0, Result):
+        raise TypeError("x0 takes a result's x or model, not the result")
+    if _is_model(x0):
+        return space._decoded(Adapter(x0, space).sample(_SAMPLED_STARTS, seed))
+    rows = np.array(space._rows(x0, "x0"))
+    if len(rows) == 0:
+        raise ValueError("x0 holds no points")
+    return rows

@@ -1,13 +1,12 @@
 """`maximize`, `minimize` and `find_optima`."""
 
-import contextlib
 import inspect
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, cast
 
 from ._checks import number, whole
 from ._objective import BuiltIn, Compiled, evaluator_for, is_native, space_for
-from ._progress import Progress
+from ._progress import Progress, attach_result
 from ._result import Optima, Result, Stop
 from ._run import Goal, Run
 from ._types import Direction, Seed
@@ -33,6 +32,7 @@ def search(
     vectorized: bool = False,
     batch_size: int | None = None,
     threads: int | None = None,
+    gradient: Callable[..., Any] | None = None,
     callback: Callable[[Result], Any] | None = None,
     progress: bool | None = None,
 ) -> Result:
@@ -57,6 +57,7 @@ def search(
             population, 1 (64 if `vectorized`).
         threads: The most threads to use; by default all cores, where that pays. A Python
             objective is called from the caller's thread only.
+        gradient: The objective's gradient, for the method "langevin".
         callback: Called with the `Result` so far after each generation; True stops the run.
         progress: True shows a progress bar and False hides it. By default a terminal or
             notebook gets one after a second.
@@ -77,6 +78,8 @@ def search(
         threads=threads,
         vectorized=bool(vectorized),
         logs=not is_native(objective),
+        gradient=gradient,
+        args=args,
     )
     evaluator = evaluator_for(objective, run.space, run.sign, args, bool(vectorized), threads)
     bar = Progress(progress, max_evals)
@@ -96,9 +99,7 @@ def search(
                     stop = Stop.CALLBACK
         return run.result(stop)
     except BaseException as error:
-        # The user's exception class may forbid new attributes; it must still get through.
-        with contextlib.suppress(AttributeError):
-            error.popem_result = run.result(Stop.INTERRUPTED, fitted=False)  # type: ignore[attr-defined]
+        attach_result(error, run.result(Stop.INTERRUPTED, fitted=False))
         raise
     finally:
         bar.close()

@@ -1,8 +1,8 @@
-"""Search methods: each is a name for `method=`, and a class that takes its parameters."""
+"""Methods: each is a name for `method=`, and a class that takes its parameters."""
 
 from typing import Any
 
-from ._annealing import Annealing
+from ._annealing import Annealing, Langevin
 from ._base import Method
 from ._default import Default
 from ._em import EM
@@ -16,27 +16,52 @@ from ._presets import (
     Mixture,
     ParticleFilter,
 )
+from ._samplers import (
+    DEMC,
+    MALA,
+    AdaptiveMALA,
+    AdaptiveMetropolis,
+    DefaultSampler,
+    DEMCz,
+    Evolutionary,
+    ManifoldMALA,
+    Metropolis,
+    MetropolisGaA,
+    Sampler,
+)
 from ._structure import BOA, MIMIC, DependencyTree
 
 __all__ = [
     "BOA",
     "CMAES",
+    "DEMC",
     "EM",
+    "MALA",
     "MIMIC",
     "PBIL",
     "UMDA",
     "XNES",
+    "AdaptiveMALA",
+    "AdaptiveMetropolis",
     "Annealing",
     "CrossEntropy",
+    "DEMCz",
     "Default",
+    "DefaultSampler",
     "DependencyTree",
+    "Evolutionary",
     "GaussianAdaptation",
     "GeneticAlgorithm",
     "HillClimbing",
+    "Langevin",
+    "ManifoldMALA",
     "Method",
+    "Metropolis",
+    "MetropolisGaA",
     "Mixture",
     "OnePlusOne",
     "ParticleFilter",
+    "Sampler",
 ]
 
 BY_NAME: dict[str, type[Method]] = {
@@ -55,20 +80,46 @@ BY_NAME: dict[str, type[Method]] = {
     "one-plus-one": OnePlusOne,
     "cma-es": CMAES,
     "xnes": XNES,
+    "langevin": Langevin,
 }
 
 
-def resolve(method: Any, space: Any) -> Method:
+SAMPLERS: dict[str, type[Sampler]] = {
+    "metropolis": Metropolis,
+    "adaptive-metropolis": AdaptiveMetropolis,
+    "metropolis-gaa": MetropolisGaA,
+    "de-mc": DEMC,
+    "de-mcz": DEMCz,
+    "evolutionary": Evolutionary,
+    "mala": MALA,
+    "manifold-mala": ManifoldMALA,
+    "adaptive-mala": AdaptiveMALA,
+}
+
+
+def _resolve(method: Any, space: Any, by_name: dict[str, Any], base: type) -> Any:
     """The method that `method=` stands for; an error names those that serve the space."""
-    if method is None:
-        method = Default()
-    chosen = BY_NAME.get(method) if isinstance(method, str) else method
-    if isinstance(chosen, type) and chosen in BY_NAME.values():
+    chosen: Any = by_name.get(method) if isinstance(method, str) else method
+    if isinstance(chosen, type) and chosen in by_name.values():
         chosen = chosen()
-    if isinstance(chosen, Method) and chosen._serves(space):
+    if isinstance(chosen, base) and chosen._serves(space):  # type: ignore[attr-defined]
         return chosen
-    if not isinstance(method, str | Method):
-        raise TypeError(f"method must be a name, a class of popem.methods or an EM, not {method!r}")
-    names = ", ".join(repr(name) for name, kind in BY_NAME.items() if kind._serves(space))
+    if not isinstance(method, str | base):
+        raise TypeError(
+            f"method must be a name or a {base.__name__} of popem.methods, not {method!r}"
+        )
+    names = ", ".join(repr(name) for name, kind in by_name.items() if kind._serves(space))
     problem = "is unknown" if chosen is None else "cannot serve this space"
-    raise ValueError(f"method {method!r} {problem}; for {space!r} choose from {names}")
+    advice = f"for {space!r} choose from {names}" if names else f"none serves {space!r}"
+    raise ValueError(f"method {method!r} {problem}; {advice}")
+
+
+def resolve(method: Any, space: Any) -> Method:
+    chosen: Method = _resolve(Default() if method is None else method, space, BY_NAME, Method)
+    return chosen
+
+
+def resolve_sampler(method: Any, space: Any) -> Sampler:
+    default = Evolutionary() if space._packed else DefaultSampler()
+    chosen: Sampler = _resolve(default if method is None else method, space, SAMPLERS, Sampler)
+    return chosen

@@ -1,7 +1,11 @@
 """Simulated annealing."""
 
+from collections.abc import Callable
+from typing import Any
+
 from .._checks import positive, whole
 from ..models._kernel import mutation_data
+from ..spaces import Reals, Space
 from ._base import Method, Plan, Setting
 
 
@@ -41,3 +45,21 @@ class Annealing(Method):
             "steps": self.steps or 20 * setting.space.n * batch_size,
         }
         return Plan({"Annealing": strategy}, batch_size)
+
+
+class Langevin(Annealing):
+    """Annealing on reals whose steps drift along the objective's `gradient`, as MALA's do.
+
+    The gradient may be given here or to the run. It is vectorized if the objective is.
+    """
+
+    def __init__(self, gradient: Callable[..., Any] | None = None, **annealing: Any) -> None:
+        super().__init__(**annealing)
+        self.gradient = gradient
+
+    @classmethod
+    def _serves(cls, space: Space) -> bool:
+        return isinstance(space, Reals)
+
+    def _plan(self, setting: Setting) -> Plan:
+        return super()._plan(setting)._replace(needs_gradient=True, gradient=self.gradient)

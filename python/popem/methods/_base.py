@@ -52,6 +52,9 @@ class Plan(NamedTuple):
     took_start_model: bool = False
     #: Whether the strategy itself tells optima apart.
     finds_optima: bool = False
+    #: Whether the strategy needs the objective's gradient, and one that the method brings.
+    needs_gradient: bool = False
+    gradient: Any = None
     #: A weighting written in Python.
     weigh: Callable[[Floats], Floats] | None = None
 

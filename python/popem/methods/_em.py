@@ -12,7 +12,7 @@ from ..models import Model
 from ..models._adapter import Adapter
 from ..models._base import CoreModel
 from ..spaces import Space
-from ..weights import Proportional, Quantile, Weighting
+from ..weights import Boltzmann, Proportional, Quantile, Weighting
 from ._base import Method, Plan, Setting
 
 
@@ -69,6 +69,9 @@ class EM(Method):
         model = setting.start_model if takes_start else self.model
         if isinstance(model, Model):
             model = model._for_run(space, setting.starts, setting.seed)
+        if isinstance(self.weighting, Proportional | Boltzmann) and isinstance(model, Model):
+            # These tilt a Gaussian without narrowing it, so it needs no guard on a slope.
+            model = model._with(_is_guarded=False)
         if not (isinstance(model, CoreModel) and _keeps_core_methods(model)):
             model = Adapter(model, space, self.learning_rate)
 

@@ -3,6 +3,7 @@
 A log-scaled variable is modelled by its logarithm.
 """
 
+import math
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -107,10 +108,12 @@ class _Gaussians(Model):
             if isinstance(seed, np.random.Generator)
             else np.random.default_rng(settled_seed(seed))
         )
-        points = rng.standard_normal((count, len(means.T)))
-        picks = (
-            np.cumsum(self._shares[:-1]).searchsorted(rng.random(count)) if len(means) > 1 else None
-        )
+        return self._coloured(rng.standard_normal((count, len(means.T))), rng)
+
+    def _coloured(self, points: Floats, rng: "np.random.Generator") -> Floats:
+        """Turns standard normal rows, in place, into draws from random components."""
+        means, ends = self._means, np.cumsum(self._shares[:-1])
+        picks = ends.searchsorted(rng.random(len(points))) if len(ends) else None
         for k, (mean, root) in enumerate(zip(means, self._roots, strict=True)):
             rows = slice(None) if picks is None else picks == k
             points[rows] = mean + (points[rows] @ root.T if root.ndim == 2 else points[rows] * root)
@@ -131,13 +134,18 @@ class _Gaussians(Model):
         maps = np.concatenate([inverses, -inverses @ offsets[:, :, None]], axis=2)
         return (maps.reshape(-1, len(columns)) @ columns).reshape(*offsets.shape, -1)
 
+    def _log_heights(self) -> Floats:
+        """ln(weight * density) at each component's mean."""
+        with np.errstate(divide="ignore"):
+            logs: Floats = np.log(self._shares) - np.log(_diagonals(self._roots)).sum(axis=1)
+        return logs - 0.5 * math.log(2 * math.pi) * len(self._means.T)
+
     def _log_joint(self, normals: Floats) -> Floats:
         """ln(weight * density), by component and point."""
-        with np.errstate(divide="ignore", over="ignore"):
-            constants = np.log(self._shares) - np.log(_diagonals(self._roots)).sum(axis=1)
+        with np.errstate(over="ignore"):
             logs: Floats = np.einsum("knm,knm->km", normals, normals).clip(None, 1e300)
         logs *= -0.5
-        logs += (constants - 0.5 * np.log(2 * np.pi) * normals.shape[1])[:, None]
+        logs += self._log_heights()[:, None]
         return logs
 
     def log_prob(self, points: "ArrayLike") -> Floats:

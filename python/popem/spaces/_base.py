@@ -17,6 +17,8 @@ class Space(ABC):
     #: Whether the core holds points as packed bits, and not as floats.
     _packed = False
     _is_discrete = True
+    #: Whether each variable may take any of its values, whatever the others are.
+    _is_free = True
     #: The dtype in which the core hands out rows, and whether those rows are already points.
     _row_dtype = "float64"
     _rows_are_points = True

@@ -8,14 +8,14 @@ use popem_core::evaluator::{Batch, Budget};
 use popem_core::models::Foreign;
 use popem_core::search::{self, Limits, Weighting};
 use popem_core::{Cpu, Score};
-use pyo3::exceptions::PyTypeError;
+
 use pyo3::prelude::*;
 
 use crate::arrays::{Convert, Layout, Scored};
 use crate::evaluator::Evaluator;
 use crate::foreign::{self, PythonModel};
 use crate::report::Report;
-use crate::{ByGene, either, host};
+use crate::{ByGene, both, either, host};
 
 #[pyclass(module = "popem._core")]
 pub struct Driver {
@@ -62,6 +62,10 @@ impl Driver {
             em.model = Foreign { model: Some(model) }.into();
         });
         Ok(())
+    }
+
+    fn attach_gradient(&mut self, gradient: Py<PyAny>) {
+        either!(&mut self.inner, driver => driver.attach_gradient(foreign::derivative(gradient, self.layout)));
     }
 
     fn attach_weighting(&mut self, weigh: Py<PyAny>) {
@@ -116,16 +120,13 @@ impl Driver {
     ) -> PyResult<Bound<'py, PyAny>> {
         self.tick();
         let Self { inner, limits, budget, cpu, .. } = self;
-        let mut advance = || match (&mut *inner, &mut evaluator.inner) {
-            (ByGene::Bits(driver), ByGene::Bits(evaluator)) => {
+        let needs_gil = evaluator.needs_gil;
+        let mut advance = || {
+            both!(&mut *inner, &mut evaluator.inner, (driver, evaluator) => {
                 host::raise(driver.advance(evaluator, *limits, budget, by_generation, cpu))
-            }
-            (ByGene::Floats(driver), ByGene::Floats(evaluator)) => {
-                host::raise(driver.advance(evaluator, *limits, budget, by_generation, cpu))
-            }
-            _ => Err(PyTypeError::new_err("the objective belongs to another kind of space")),
+            })
         };
-        let stop = if evaluator.needs_gil { advance() } else { py.detach(advance) }?;
+        let stop = if needs_gil { advance() } else { py.detach(advance) }?;
         Ok(pythonize::pythonize(py, &stop)?)
     }
 

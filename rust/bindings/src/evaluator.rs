@@ -1,13 +1,14 @@
 //! The four kinds of objective behind one class.
 
+use numpy::{PyArray1, PyUntypedArray, PyUntypedArrayMethods};
 use popem_core::evaluator::{self, Objective};
 use pyo3::prelude::*;
 
-use crate::arrays::Layout;
+use crate::arrays::{Convert, Layout};
 use crate::compiled::Compiled;
 use crate::objective::Function;
 use crate::problems::Problem;
-use crate::{ByGene, host};
+use crate::{ByGene, either, host};
 
 #[pyclass(module = "popem._core")]
 pub struct Evaluator {
@@ -56,6 +57,15 @@ impl Evaluator {
         let layout = host::parse(layout)?;
         let compiled = Compiled { address, data, layout, is_threaded, nanos_a_row: 0 };
         Ok(Self::new(compiled, layout, sign, false))
+    }
+
+    /// The values of a matrix of points, uncounted; in the search's sign.
+    fn values<'py>(&mut self, matrix: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyArray1<f64>>> {
+        let variables = matrix.cast::<PyUntypedArray>()?.shape()[1];
+        let scores = either!(&mut self.inner, evaluator => {
+            host::raise(evaluator.recheck(Convert::read(matrix, variables)?, &host::cpu(None)))?.scores
+        });
+        Ok(PyArray1::from_iter(matrix.py(), scores.iter().map(|score| score.value)))
     }
 
     #[staticmethod]

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use numpy::{PyArray1, PyArrayMethods};
+use popem_core::mcmc::Derivative;
 use popem_core::models::{ForeignModel, Weighted};
 use popem_core::search::ForeignWeighting;
 use popem_core::{Context, Points, Result};
@@ -41,14 +42,33 @@ impl<G: Convert> ForeignModel<G> for PythonModel {
             Ok(Arc::new(Self { adapter, layout: self.layout }) as _)
         })
     }
+
+    fn log_prob(&self, points: &Points<G>) -> Result<Vec<f64>> {
+        host::call(|py| {
+            floats(
+                &self
+                    .adapter
+                    .bind(py)
+                    .call_method1("log_prob", (self.layout.matrix(py, points.genes()),))?,
+            )
+        })
+    }
+}
+
+fn floats(vector: &Bound<PyAny>) -> PyResult<Vec<f64>> {
+    Ok(vector.cast::<PyArray1<f64>>()?.to_vec()?)
 }
 
 /// `weigh` returns checked weights.
 pub fn weighting(weigh: Py<PyAny>) -> ForeignWeighting {
     Arc::new(move |values| {
-        host::call(|py| {
-            let weights = weigh.bind(py).call1((PyArray1::from_slice(py, values),))?;
-            Ok(weights.cast::<PyArray1<f64>>()?.to_vec()?)
-        })
+        host::call(|py| floats(&weigh.bind(py).call1((PyArray1::from_slice(py, values),))?))
+    })
+}
+
+/// `function` takes a matrix, and returns a checked, flat array.
+pub fn derivative(function: Py<PyAny>, layout: Layout) -> Derivative {
+    Arc::new(move |points| {
+        host::call(|py| floats(&function.bind(py).call1((layout.matrix(py, points.genes()),))?))
     })
 }

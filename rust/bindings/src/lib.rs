@@ -11,6 +11,7 @@ mod models;
 mod objective;
 mod problems;
 mod report;
+mod sampler;
 
 /// A value for either kind of population.
 enum ByGene<Bits, Floats> {
@@ -29,6 +30,20 @@ macro_rules! either {
 }
 use either;
 
+/// The same for two values that are of one kind; the body gives a `PyResult`.
+macro_rules! both {
+    ($first:expr, $second:expr, ($a:pat, $b:pat) => $body:expr) => {
+        match ($first, $second) {
+            ($crate::ByGene::Bits($a), $crate::ByGene::Bits($b)) => $body,
+            ($crate::ByGene::Floats($a), $crate::ByGene::Floats($b)) => $body,
+            _ => Err(pyo3::exceptions::PyTypeError::new_err(
+                "the objective belongs to another kind of space",
+            )),
+        }
+    };
+}
+use both;
+
 #[pyo3::pymodule]
 mod _core {
     #[pymodule_export]
@@ -40,6 +55,7 @@ mod _core {
         models::{Model, weigh},
         problems::Problem,
         report::Report,
+        sampler::Sampler,
     };
 
     #[pymodule_export]

@@ -149,11 +149,14 @@ impl<G: Gene> Evaluator<G> {
         outcome
     }
 
-    /// Scores a point again, in full and uncounted.
-    pub fn recheck(&mut self, point: Points<G>, cpu: &Cpu) -> Result<Batch<G>> {
-        let mut batch = Batch::new(point);
+    /// Scores points in full, outside any run's count.
+    pub fn recheck(&mut self, points: Points<G>, cpu: &Cpu) -> Result<Batch<G>> {
+        let (mut batch, mut budget) = (Batch::new(points), Budget::new(None, None));
         while !batch.is_scored() {
-            self.score(&mut batch, 1, cpu)?;
+            if !batch.scores.is_empty() {
+                cpu.poll()?;
+            }
+            self.advance(&mut batch, &mut budget, cpu)?;
         }
         Ok(batch)
     }

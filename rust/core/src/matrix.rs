@@ -141,6 +141,14 @@ impl Matrix {
         }
     }
 
+    /// Replaces `y` by the z with `self * z = y`, for an upper triangular matrix.
+    pub fn solve_transposed(&self, y: &mut [f64]) {
+        for k in (0..self.rows).rev() {
+            let row = self.row(k);
+            y[k] = (y[k] - dot(&row[k + 1..], &y[k + 1..])) / row[k];
+        }
+    }
+
     /// Four neighbouring entries of each of the first rows.
     #[inline(always)]
     fn fours(&self, column: usize, rows: usize) -> impl Iterator<Item = [f64; TILE_ROWS]> {

@@ -13,6 +13,8 @@ pub trait ForeignModel<G: Gene>: Any + Send + Sync {
     fn sample(&self, count: usize, context: Context) -> Result<Points<G>>;
 
     fn fit(&self, data: Weighted<G>, rate: f64) -> Result<Arc<dyn ForeignModel<G>>>;
+
+    fn log_prob(&self, points: &Points<G>) -> Result<Vec<f64>>;
 }
 
 /// Empty when deserialized: the model's owner stores its state, and puts it back.

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::cooling::{Cooling, Temperatures, trip_length};
 use super::{Strategy, Trip};
 use crate::evaluator::Batch;
+use crate::mcmc::{Derivative, drift};
 use crate::models::Modelled;
 use crate::problems::Landscape;
 use crate::random::Draw;
@@ -32,6 +33,9 @@ pub struct Annealing<G: Modelled> {
     cooling: Option<Cooling>,
     #[serde(default)]
     deltas: u64,
+    /// With a gradient, steps drift up it as Langevin's do.
+    #[serde(skip)]
+    gradient: Option<Derivative>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -45,6 +49,9 @@ struct Chain<G: Modelled> {
     log_loss: Option<f64>,
     /// The logarithm of the factor on the mutation's step.
     log_stretch: f64,
+    /// The gradient at the current point, in units of the spans; empty until it is known.
+    #[serde(with = "crate::packed")]
+    slope: Vec<f64>,
 }
 
 impl<G: Modelled> Annealing<G> {
@@ -57,12 +64,41 @@ impl<G: Modelled> Annealing<G> {
         }
         let log_loss = self.chain.log_loss.get_or_insert(loss.ln());
         *log_loss += 0.05 * (loss.ln() - *log_loss);
+        loss < self.temperature() * noise
+    }
+
+    fn temperature(&self) -> f64 {
         let progress = self.chain.step as f64 / self.steps as f64;
-        let temperature = match self.temperatures {
+        match self.temperatures {
             Some(temperatures) => temperatures.at(progress),
-            None => RELATIVE.at(progress) * log_loss.exp(),
-        };
-        loss < temperature * noise
+            None => RELATIVE.at(progress) * self.chain.log_loss.map_or(1e-100, f64::exp),
+        }
+    }
+
+    /// The current point, moved by the drift for a step of `size`.
+    fn drifted(&mut self, size: f64, space: &Space) -> Result<Vec<G>> {
+        let mut genes = self.chain.current.points.genes().to_vec();
+        let Some(gradient) = &self.gradient else { return Ok(genes) };
+        let row: &mut [f64] = bytemuck::cast_slice_mut(&mut genes);
+        if self.chain.slope.is_empty() {
+            let mut point = Points::from_genes(row.to_vec(), space.variables);
+            space.decode(point.genes_mut());
+            let mut slope = gradient(&point)?;
+            space.logs.iter().for_each(|&i| slope[i as usize] *= point.genes()[i as usize]);
+            for (i, (slope, x)) in slope.iter_mut().zip(point.genes()).enumerate() {
+                let is_blocked = *x == if *slope > 0.0 { space.upper[i] } else { space.lower[i] };
+                *slope =
+                    if is_blocked || !slope.is_finite() { 0.0 } else { *slope * space.span[i] };
+            }
+            self.chain.slope = slope;
+        }
+        let mut shift = self.chain.slope.clone();
+        drift(&mut shift, (size / self.temperature()).min(1e150), true);
+        row.iter_mut()
+            .zip(shift)
+            .zip(&space.span)
+            .for_each(|((x, shift), span)| *x += size * span * shift);
+        Ok(genes)
     }
 }
 
@@ -79,7 +115,7 @@ impl<G: Modelled> Strategy<G> for Annealing<G> {
         } else {
             let mut mutation = self.mutation;
             mutation.rescale(self.chain.log_stretch.exp());
-            let genes = self.chain.current.points.genes().repeat(count);
+            let genes = self.drifted(mutation.step, space)?.repeat(count);
             let mut points = Points::from_genes(genes, space.variables);
             points.rows_mut().for_each(|row| mutation.nudge(row, space, &mut rng));
             points
@@ -98,6 +134,7 @@ impl<G: Modelled> Strategy<G> for Annealing<G> {
             let chain = &mut self.chain;
             if accepted {
                 chain.current = batch.gather(&[row]);
+                chain.slope.clear();
             }
             if Some(&score) > chain.best.scores.first() {
                 chain.best = batch.gather(&[row]);
@@ -105,6 +142,7 @@ impl<G: Modelled> Strategy<G> for Annealing<G> {
             chain.step += 1;
             if chain.step >= self.steps {
                 (chain.current, chain.step, chain.log_stretch) = (chain.best.clone(), 0, 0.0);
+                chain.slope.clear();
                 self.steps = self.steps.saturating_mul(2);
             }
         }
@@ -113,6 +151,10 @@ impl<G: Modelled> Strategy<G> for Annealing<G> {
             let change = 0.3 * surplus / (batch.len() as f64).sqrt().max(1.0);
             self.chain.log_stretch = (self.chain.log_stretch + change).clamp(-230.0, 230.0);
         }
+    }
+
+    fn attach_gradient(&mut self, gradient: Derivative) {
+        self.gradient = Some(gradient);
     }
 
     fn patience(&self, space: &Space) -> u64 {

@@ -87,7 +87,7 @@ impl<G: Gene> Progress<G> {
 pub struct Report<G: Searchable> {
     pub progress: Progress<G>,
     pub model: Option<G::AnyModel>,
-    pub gaussian: Option<super::reals::Moments>,
+    pub gaussian: Option<crate::gaussian::Moments>,
     /// The latest generation, finished or not.
     pub last_row: Option<Row>,
     logged: usize,
@@ -114,6 +114,10 @@ fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
 impl<G: Searchable> Driver<G> {
     pub fn em(&mut self) -> Option<&mut Em<G>> {
         self.strategy.em()
+    }
+
+    pub fn attach_gradient(&mut self, gradient: crate::mcmc::Derivative) {
+        self.strategy.attach_gradient(gradient);
     }
 
     pub fn evaluations(&self) -> u64 {

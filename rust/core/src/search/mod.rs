@@ -50,6 +50,7 @@ registry! {
         Evolution(reals::Evolution),
         Portfolio(reals::Lanes<reals::Portfolio>),
         Niching(reals::Lanes<reals::Niching>),
+        Descents(reals::Lanes<reals::Descents>),
     }
 }
 
@@ -110,7 +111,7 @@ pub trait Strategy<G: Modelled>: Send + Sync {
     }
 
     /// The search distribution of an evolution strategy.
-    fn gaussian(&mut self, _space: &Space) -> Option<reals::Moments> {
+    fn gaussian(&mut self, _space: &Space) -> Option<crate::gaussian::Moments> {
         None
     }
 
@@ -118,6 +119,9 @@ pub trait Strategy<G: Modelled>: Send + Sync {
     fn optima(&self, _space: &Space) -> Option<Batch<G>> {
         None
     }
+
+    /// Takes the gradient of the value, if it has a use for one.
+    fn attach_gradient(&mut self, _gradient: crate::mcmc::Derivative) {}
 
     /// The loop whose foreign model and weighting are to be attached, if this is one.
     fn em(&mut self) -> Option<&mut Em<G>> {

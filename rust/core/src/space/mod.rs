@@ -3,8 +3,10 @@
 //! Models and strategies work in *search coordinates*: the user's own, except that a log-scaled
 //! variable is replaced by its logarithm.
 
+mod frame;
 mod mutation;
 
+pub use frame::{Axis, Frame};
 pub use mutation::Mutation;
 use serde::{Deserialize, Serialize};
 

@@ -4,8 +4,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::gaussian::Gaussian;
 use super::run::{Generation, Rule};
+use crate::gaussian::Gaussian;
 use crate::matrix::{add_scaled, dot};
 use crate::packed;
 

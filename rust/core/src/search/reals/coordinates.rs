@@ -6,11 +6,11 @@
 use fearless_simd::Level;
 use serde::{Deserialize, Serialize};
 
-use super::frame::Frame;
 use super::lanes::Rounds;
 use super::loss;
 use crate::Score;
 use crate::random::{Draw, Rng};
+use crate::space::Frame;
 
 /// It ends after this many rounds, or this many without a real gain.
 const MOST_ROUNDS: usize = 400;
@@ -88,7 +88,7 @@ impl Rounds for Coordinates {
         if !self.is_additive || self.rounds >= MOST_ROUNDS || self.idle >= IDLE_ROUNDS {
             return 0;
         }
-        let place = |(profile, axis): (&Vec<_>, &super::frame::Axis)| match self.rounds {
+        let place = |(profile, axis): (&Vec<_>, &crate::space::Axis)| match self.rounds {
             0 => axis.clamp(axis.origin + rng.uniform()),
             1 => axis.clamp(axis.origin),
             2 => axis.clamp(axis.origin + 1.0),

@@ -4,8 +4,8 @@ use std::f64::consts::E;
 
 use serde::{Deserialize, Serialize};
 
-use super::gaussian::Gaussian;
 use super::run::{Generation, Rule};
+use crate::gaussian::Gaussian;
 use crate::matrix::{add_scaled, dot};
 use crate::{Score, packed};
 
@@ -82,11 +82,7 @@ impl Rule for GaussianAdaptation {
             for ((mean, origin), step) in gaussian.mean.iter_mut().zip(&origin).zip(step) {
                 *mean += pull * (origin + sigma * step - *mean);
             }
-            gaussian.decay(1.0 - beta);
-            gaussian.add(beta, step);
-            // The shape keeps its determinant; sigma alone carries the size.
-            let growth = 1.0 + beta / (1.0 - beta) * dot(normal, normal);
-            gaussian.decay(growth.powf(-1.0 / n) / (1.0 - beta));
+            gaussian.turn_toward(beta, step, dot(normal, normal));
             let value = self.threshold.value + pull * (score.value - self.threshold.value);
             let is_comparable = score.violation == self.threshold.violation && value.is_finite();
             self.threshold = if is_comparable { Score { value, ..score } } else { score };

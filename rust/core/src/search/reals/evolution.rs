@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::frame::Frame;
-use super::gaussian::{Draws, Gaussian, Moments};
 use super::run::{AnyRule, Run};
 use crate::evaluator::Batch;
+use crate::gaussian::{Draws, Gaussian, Moments};
 use crate::search::Strategy;
+use crate::space::Frame;
 use crate::{Context, Points, Result, Score, Space, packed};
 
 /// Restarts stop doubling the population where it would take this many numbers.

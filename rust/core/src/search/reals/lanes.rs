@@ -5,11 +5,11 @@ use std::collections::VecDeque;
 use fearless_simd::Level;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::frame::Frame;
 use crate::evaluator::Batch;
 use crate::points::fingerprint;
 use crate::random::Rng;
 use crate::search::Strategy;
+use crate::space::Frame;
 use crate::{Context, Points, Result, Score, Space, packed};
 
 /// A search that proceeds in rounds of points that do not depend on one another.
@@ -44,7 +44,8 @@ pub struct Scene<'a> {
 pub trait Plan: Clone + Serialize + DeserializeOwned + Send + Sync {
     type Job: Clone + Serialize + DeserializeOwned + Send + Sync;
 
-    fn start(&mut self, scene: &mut Scene) -> Self::Job;
+    /// The next job, unless the plan is at its end.
+    fn start(&mut self, scene: &mut Scene) -> Option<Self::Job>;
 
     fn rounds(job: &mut Self::Job) -> &mut dyn Rounds;
 
@@ -135,7 +136,7 @@ impl<P: Plan> Strategy<f64> for Lanes<P> {
         while filled < count {
             let is_urgent = scene.record.is_lead;
             if is_urgent || index == self.lanes.len() {
-                let job = self.plan.start(&mut scene);
+                let Some(job) = self.plan.start(&mut scene) else { break };
                 (self.started, scene.record.is_lead) = (self.started + 1, false);
                 self.lanes.insert(
                     index,
@@ -157,6 +158,7 @@ impl<P: Plan> Strategy<f64> for Lanes<P> {
             }
             index += 1;
         }
+        points.truncate(filled);
         Ok(points)
     }
 

@@ -2,10 +2,9 @@
 
 mod cma;
 mod coordinates;
+mod descents;
 mod elitist;
 mod evolution;
-mod frame;
-mod gaussian;
 mod lanes;
 mod newton;
 mod niching;
@@ -14,8 +13,8 @@ mod run;
 mod valleys;
 mod xnes;
 
+pub use descents::Descents;
 pub use evolution::Evolution;
-pub use gaussian::Moments;
 pub use lanes::Lanes;
 pub use niching::Niching;
 pub use portfolio::Portfolio;

@@ -5,12 +5,12 @@ use std::collections::VecDeque;
 use fearless_simd::Level;
 use serde::{Deserialize, Serialize};
 
-use super::frame::{Axis, Frame};
 use super::lanes::Rounds;
 use super::loss;
 use crate::Score;
 use crate::matrix::{add_scaled, dot};
 use crate::random::Rng;
+use crate::space::{Axis, Frame};
 
 const MOST_PAIRS: usize = 100;
 const MOST_ENTRIES: usize = 1 << 20;
@@ -76,8 +76,12 @@ impl Newton {
 
     /// Whether it has slowed too much to be expected to reach `record`.
     pub fn trails(&self, record: Score) -> bool {
-        self.gains.len() >= 3
-            && self.gains.iter().take(3).sum::<f64>() < 0.1 * (self.loss - loss(record))
+        self.has_slowed_to(0.1 * (self.loss - loss(record)))
+    }
+
+    /// Whether the last three iterations together gained less than this.
+    pub fn has_slowed_to(&self, gain: f64) -> bool {
+        self.gains.len() >= 3 && self.gains.iter().sum::<f64>() < gain
     }
 
     /// Where a difference looks along an axis: to one side or, if central, to both. At a bound
@@ -208,7 +212,7 @@ impl Newton {
         (self.position, self.loss, self.iterations) = (end, value, self.iterations + 1);
         // On a kinked or rugged function it would crawl for ever; a smooth one is done by now.
         let n = self.position.len();
-        self.gains.truncate(8);
+        self.gains.truncate(3);
         self.phase =
             if self.iterations > 50 + 5 * n.min(1000) { Phase::Done } else { Phase::Gradient };
     }

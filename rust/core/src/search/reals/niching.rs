@@ -271,7 +271,7 @@ impl Niching {
 impl Plan for Niching {
     type Job = Job;
 
-    fn start(&mut self, scene: &mut Scene) -> Job {
+    fn start(&mut self, scene: &mut Scene) -> Option<Job> {
         let dimension = scene.frame.dimension();
         if scene.record.is_lead {
             let climb = CmaRounds::new(
@@ -280,21 +280,24 @@ impl Plan for Niching {
                 CmaRounds::usual_population(dimension),
                 scene.frame,
             );
-            return Job { stage: Stage::Climbing(climb.into()), is_revisit: false };
+            return Some(Job { stage: Stage::Climbing(climb.into()), is_revisit: false });
         }
         // Evaluations go to seeding and to climbing again by how many optima each has found.
         let [seeding, revisiting] =
             [0, 1].map(|kind| self.state.spent[kind] / (4.0 + self.state.finds[kind]));
         let is_due = self.state.epoch > 1 && revisiting < 2.0 * seeding;
         if let Some(stage) = is_due.then(|| self.revisit(scene)).flatten() {
-            return Job { stage, is_revisit: true };
+            return Some(Job { stage, is_revisit: true });
         }
         if self.state.next_seed == self.state.seeds.len()
             && self.state.samples.len() >= self.epoch_size(dimension)
         {
             self.begin_epoch(dimension);
         }
-        Job { stage: self.screen(scene).unwrap_or_else(|| self.sample(scene)), is_revisit: false }
+        Some(Job {
+            stage: self.screen(scene).unwrap_or_else(|| self.sample(scene)),
+            is_revisit: false,
+        })
     }
 
     fn rounds(job: &mut Job) -> &mut dyn Rounds {

@@ -82,7 +82,7 @@ impl Portfolio {
 impl Plan for Portfolio {
     type Job = Job;
 
-    fn start(&mut self, scene: &mut Scene) -> Job {
+    fn start(&mut self, scene: &mut Scene) -> Option<Job> {
         let best = Some(scene.record.position.clone()).filter(|best| !best.is_empty());
         let best = best.unwrap_or_else(|| {
             // Near the centre, which is often a saddle or a singular point, but not on it.
@@ -104,7 +104,7 @@ impl Plan for Portfolio {
         };
         self.jobs += usize::from(self.jobs == 0 || !scene.record.is_lead);
         self.running[kind as usize] += 1;
-        Job { kind, search }
+        Some(Job { kind, search })
     }
 
     fn rounds(job: &mut Job) -> &mut dyn Rounds {

@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::cma::Cma;
 use super::elitist::{GaussianAdaptation, OnePlusOne};
-use super::frame::Frame;
-use super::gaussian::{Draws, Gaussian};
 use super::lanes::Rounds;
 use super::xnes::Xnes;
+use crate::gaussian::{Draws, Gaussian};
 use crate::random::Rng;
 use crate::registry::registry;
+use crate::space::Frame;
 use crate::{Score, packed};
 
 /// A full covariance takes too long to learn and to factor beyond this many variables.

@@ -3,10 +3,10 @@
 use fearless_simd::Level;
 use serde::{Deserialize, Serialize};
 
-use super::frame::Frame;
 use super::lanes::Rounds;
 use crate::evaluator::Batch;
 use crate::random::Rng;
+use crate::space::Frame;
 use crate::{Points, Score};
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -4,8 +4,8 @@
 use fearless_simd::Level;
 use serde::{Deserialize, Serialize};
 
-use super::gaussian::Gaussian;
 use super::run::{Generation, Rule};
+use crate::gaussian::Gaussian;
 use crate::matrix::{Matrix, add_scaled, dot};
 
 #[derive(Clone, Serialize, Deserialize)]

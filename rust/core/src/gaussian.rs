@@ -1,12 +1,12 @@
-//! The search distribution of the evolution strategies: N(mean, sigma^2 U' U).
+//! The Gaussian that evolution strategies and random walks adapt: N(mean, sigma^2 U' U).
 
 use fearless_simd::Level;
 use serde::{Deserialize, Serialize};
 
-use super::frame::Frame;
 use crate::matrix::{Matrix, add_scaled, dot};
 use crate::packed;
 use crate::random::{Draw, Rng};
+use crate::space::Frame;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Gaussian {
@@ -50,9 +50,8 @@ pub struct Moments {
 impl Gaussian {
     /// With `scales` as its standard deviations.
     pub fn new(mean: Vec<f64>, scales: &[f64], is_diagonal: bool) -> Self {
-        let sigma = scales.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
         let build = |power| {
-            let entries = scales.iter().map(|scale| (scale / sigma).max(1e-50).powi(power));
+            let entries = scales.iter().map(|scale| scale.max(1e-100).powi(power));
             if !is_diagonal {
                 return Matrix::diagonal(entries);
             }
@@ -61,7 +60,16 @@ impl Gaussian {
             row
         };
         let (covariance, factor, steps) = (build(2), build(1), Matrix::zeros(0, scales.len()));
-        Self { mean, sigma, covariance, factor, is_diagonal, keep: 1.0, steps, weights: Vec::new() }
+        Self {
+            mean,
+            sigma: 1.0,
+            covariance,
+            factor,
+            is_diagonal,
+            keep: 1.0,
+            steps,
+            weights: Vec::new(),
+        }
     }
 
     pub fn dimension(&self) -> usize {
@@ -126,6 +134,38 @@ impl Gaussian {
     pub fn add(&mut self, weight: f64, step: &[f64]) {
         self.steps.push().copy_from_slice(step);
         self.weights.push(weight);
+    }
+
+    /// Moves the share `rate` of the covariance toward a step of this squared standard length, and
+    /// keeps the determinant: sigma alone carries the size.
+    pub fn turn_toward(&mut self, rate: f64, step: &[f64], squared_length: f64) {
+        self.decay(1.0 - rate);
+        self.add(rate, step);
+        let growth = 1.0 + rate / (1.0 - rate) * squared_length;
+        self.decay(growth.powf(-1.0 / self.dimension() as f64) / (1.0 - rate));
+    }
+
+    /// Takes variances or a matrix; false, and no change, unless they are positive definite.
+    pub fn set_covariance(&mut self, entries: &[f64], level: Level) -> bool {
+        let (n, mut next) = (self.dimension(), self.clone());
+        (next.covariance, next.is_diagonal, next.keep) =
+            (Matrix::zeros(0, n), entries.len() == n, 1.0);
+        entries.chunks(n).for_each(|row| next.covariance.push().copy_from_slice(row));
+        (next.factor, next.steps, next.weights) =
+            (next.covariance.clone(), Matrix::zeros(0, n), Vec::new());
+        next.refactor(level).then(|| *self = next).is_some()
+    }
+
+    /// A gradient with respect to the standard normals.
+    pub fn whiten_gradient(&self, gradient: &[f64]) -> Vec<f64> {
+        match self.is_diagonal {
+            true => gradient
+                .iter()
+                .zip(self.factor.row(0))
+                .map(|(slope, scale)| slope * scale)
+                .collect(),
+            false => self.factor.rows().map(|row| dot(row, gradient)).collect(),
+        }
     }
 
     /// Whether the covariance has changed enough for the factor to matter: one vector then has

@@ -23,7 +23,10 @@ pub struct Frame {
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct Axis {
-    variable: u64,
+    variable: u32,
+    /// 1 where the end is a bound, and not the horizon.
+    pub has_lower: u16,
+    pub has_upper: u16,
     pub unit: f64,
     pub lower: f64,
     pub upper: f64,
@@ -45,13 +48,10 @@ impl Frame {
             };
             let (lower, upper) =
                 (lower[variable].max(-HORIZON) / unit, upper[variable].min(reach) / unit);
-            Axis {
-                variable: variable as u64,
-                unit,
-                lower,
-                upper,
-                origin: space.origin[variable] / unit,
-            }
+            let [has_lower, has_upper] = [space.lower[variable], space.upper[variable]]
+                .map(|end| u16::from(end.abs() <= HORIZON));
+            let origin = space.origin[variable] / unit;
+            Axis { variable: variable as u32, has_lower, has_upper, unit, lower, upper, origin }
         };
         let mut axes: Vec<_> =
             (0..space.variables).filter(|&i| space.span[i] > 0.0).map(axis).collect();

@@ -1,0 +1,170 @@
+"""`sample`."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import _core, methods
+from .._checks import number, optional_count, settled_seed
+from .._derivatives import Derivative
+from .._objective import Compiled, evaluator_for, space_for
+from .._progress import Progress, attach_result
+from .._result import Result, Stop
+from .._run import checked_space, start_rows
+from .._types import Array, Seed
+from ..methods._samplers import DefaultSampler, Sampler
+from ..spaces import Space
+from ._chains import MAX_RHAT, Chains, ConvergenceWarning
+from ._session import LAST_RESORT, Session, Wishes, check_room
+
+
+def sample(
+    log_density: Callable[..., Any] | Compiled,
+    space: Space | None = None,
+    *,
+    method: str | Sampler | None = None,
+    draws: int | None = None,
+    chains: int | None = None,
+    ess: float | None = None,
+    warmup: int | None = None,
+    thin: int | None = None,
+    gradient: Callable[..., Any] | None = None,
+    metric: Any = None,
+    max_evals: int | None = None,
+    max_seconds: float | None = None,
+    x0: Any = None,
+    args: tuple[Any, ...] = (),
+    seed: Seed = None,
+    vectorized: bool = False,
+    threads: int | None = None,
+    callback: Callable[[Chains], Any] | None = None,
+    progress: bool | None = None,
+) -> Chains:
+    """Draw from a density, known up to a constant, by Markov chain Monte Carlo.
+
+    The run warms up until the chains mix, and then draws until every variable has an effective
+    sample size of `ess` and an R-hat of at most 1.01, or for `draws`, or to a limit. If the
+    chains are not adequate by then, `stop` and a `ConvergenceWarning` say so. Other keywords are
+    as for `maximize`.
+
+    Args:
+        log_density: Any kind of objective. It returns -inf where the density is zero.
+        space: `Reals` or `Bits`.
+        method: A name, or one of the samplers in `popem.methods`. The default needs no tuning.
+        draws: The number of draws for each chain.
+        chains: The number of chains; by default one for each point of `x0`, or the method's own.
+        ess: The adequate effective sample size: 1,000 by default, and 400 with `draws`.
+        warmup: Steps of warm-up; by default as many as it takes, up to half of any limit.
+        thin: Steps between draws. By default 1 with `draws`, and otherwise enough to keep the
+            draws within 256 MB.
+        gradient: The log-density's gradient, for the Langevin methods; vectorized if it is.
+        metric: For "manifold-mala": a matrix, or a function that is vectorized likewise.
+        x0: A point for all chains, a point for each, a model, or the `Result` of a search.
+        callback: Called with the `Chains` so far after each stretch of steps; True stops the run.
+    """
+    space = checked_space(space_for(log_density, space, "maximize"))
+    sampler, key = methods.resolve_sampler(method, space), settled_seed(seed)
+    rows = start_rows(x0.x if isinstance(x0, Result) else x0, space, key)
+    is_one_each = rows is not None and len(rows) > 1 and not hasattr(x0, "sample")
+    least, usual = sampler._chains(space)
+    wishes = Wishes(
+        chains=optional_count("chains", chains)
+        or (len(rows) if rows is not None and is_one_each else usual),
+        rungs=sampler._rungs(space),
+        draws=optional_count("draws", draws),
+        warmup=optional_count("warmup", warmup, 0),
+        thin=optional_count("thin", thin),
+        ess=(400 if draws else 1000) if ess is None else number("ess", ess, 0, 1e9),
+        max_evals=optional_count("max_evals", max_evals)
+        or (None if draws or max_seconds is not None else LAST_RESORT),
+        max_seconds=None if max_seconds is None else number("max_seconds", max_seconds, 0),
+        is_default=isinstance(sampler, DefaultSampler),
+    )
+    if wishes.chains < least:
+        raise ValueError(f"{sampler!r} needs at least {least} chains here, not {wishes.chains}")
+    if rows is not None and is_one_each and len(rows) != wishes.chains:
+        raise ValueError(f"x0 has {len(rows)} points, but there are {wishes.chains} chains")
+    check_room(wishes, space)
+
+    recipe = {"space": space._data(rows), "seed": key, "mover": sampler._move(space)}
+    core = _core.Sampler(
+        recipe,
+        space._layout(),
+        wishes.max_evals,
+        wishes.max_seconds,
+        optional_count("threads", threads),
+    )
+    derivatives = []
+    for name, given in ("gradient", gradient), ("metric", metric):
+        if (given is None) == (name in sampler._needs):
+            raise TypeError(
+                f"{sampler!r} {'needs a' if given is None else 'has no use for a'} {name}; see 'mala' and 'manifold-mala'"
+            )
+        derivatives.append(
+            None if given is None else Derivative(name, given, space, args, vectorized)
+        )
+    core.attach_derivatives(*derivatives)
+    evaluator = evaluator_for(log_density, space, 1.0, args, bool(vectorized), threads)
+    if isinstance(x0, Result) and x0.direction == "minimize":
+        core.charge(_refuse_a_loss(x0, evaluator, space))
+    session, bar = Session(core, evaluator, space, key, wishes), Progress(progress, max_evals)
+    try:
+        stop = _lead(session, None if rows is None else rows[: wishes.chains], bar, callback)
+    except BaseException as error:
+        so_far = session.chains()
+        so_far.stop = Stop.INTERRUPTED
+        attach_result(error, so_far)
+        raise
+    finally:
+        bar.close()
+    return _concluded(session.verdict or session.chains(), stop, wishes.ess)
+
+
+def _lead(session: Session, rows: Array | None, bar: Progress, callback: Any) -> Stop:
+    if session.progress.phase == "start":
+        session.start(rows)
+    while session.progress.phase != "start":
+        steps_left = session.core.advance(session.evaluator)
+        bar.update(lambda: (session.core.counts()[0], session.progress.phase))
+        if steps_left == 0:
+            if callback is not None and callback(session.chains()):
+                return Stop.CALLBACK
+            if stop := session.next_leg():
+                return stop
+        elif session.spent() >= 1:
+            break
+    return session.limit()
+
+
+def _concluded(chains: Chains, stop: Stop, ess: float) -> Chains:
+    is_adequate = chains._is_adequate(ess)
+    chains.stop = Stop.CONVERGED if is_adequate and stop != Stop.CALLBACK else stop
+    if not is_adequate:
+        message = (
+            f"the chains have not converged: their least effective sample size is "
+            f"{chains.ess.min():.0f} (wanted {ess:g}) and their largest R-hat {chains.rhat.max():.3f} "
+            f"(wanted {MAX_RHAT}); allow more draws or evaluations"
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    if chains.nfail:
+        message = f"{chains.nfail} evaluations failed and were skipped, which truncates the density"
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return chains
+
+
+def _refuse_a_loss(result: Result, evaluator: _core.Evaluator, space: Space) -> int:
+    """Raises if the density is the function that was minimized. Returns the evaluations spent."""
+    point, value = result.x, result.fun
+    if abs(value) < 1e-6 and result.evaluations and np.isfinite(result.evaluations.values[0]):
+        # Zero is its own negative, so another point has to tell.
+        point, value = result.evaluations.points[0], result.evaluations.values[0]
+    if value != 0 and np.isclose(
+        evaluator.values(space._rows(point))[0], value, rtol=1e-12, atol=0
+    ):
+        raise ValueError(
+            "this is the function that x0 minimized, so the density is upside down; "
+            "sample needs a log-density, such as minus the loss"
+        )
+    return int(value != 0)

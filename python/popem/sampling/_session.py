@@ -1,0 +1,319 @@
+"""One run of `sample`, led from leg to leg: start, warm up until ready, and draw until adequate."""
+
+import math
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._checks import fits_in_memory
+from .._result import Stop
+from .._types import Array, Floats
+from ..models import GaussianMixture
+from ..spaces import Reals, Space
+from . import _modes
+from ._chains import Chains, rough_ess
+from ._proposals import Proposals, local_covariance, refitted
+
+#: A run that is left to itself keeps at most this many bytes of draws, by thinning.
+_DRAW_BYTES = 256 << 20
+#: Warm-up takes at most this share of a limit, and the search for modes half of that.
+_WARM_SHARE = 0.5
+#: With no limit given, a run that does not converge ends after this many evaluations.
+LAST_RESORT = 20_000_000
+
+
+class _Spent(Exception):
+    """The search for modes has used its share."""
+
+
+@dataclass
+class Wishes:
+    chains: int
+    #: Walkers for each chain, each of which costs an evaluation a step.
+    rungs: int
+    draws: int | None
+    warmup: int | None
+    thin: int | None
+    ess: float
+    max_evals: int | None
+    max_seconds: float | None
+    is_default: bool
+
+
+@dataclass
+class Progress:
+    """All that a checkpoint needs beside the core's state."""
+
+    phase: str = "start"
+    #: The densities that starting has seen; it runs again from these after an interruption.
+    replay: list[Floats] = field(default_factory=list)
+    #: The legs so far, and the steps and thinning of this phase.
+    legs: int = 0
+    steps: int = 0
+    thin: int = 1
+    modes: GaussianMixture | None = None
+    mixture: GaussianMixture | None = None
+
+
+class Session:
+    def __init__(
+        self,
+        core: _core.Sampler,
+        evaluator: _core.Evaluator,
+        space: Space,
+        seed: int,
+        wishes: Wishes,
+    ) -> None:
+        self.core, self.evaluator, self.space, self.seed, self.wishes = (
+            core,
+            evaluator,
+            space,
+            seed,
+            wishes,
+        )
+        self.progress, self.started = Progress(), time.monotonic()
+        self.verdict: Chains | None = None
+        self._replayed = 0
+
+    def spent(self) -> float:
+        """The share of the limits that is used."""
+        most, seconds = self.wishes.max_evals, self.wishes.max_seconds
+        used = self.core.counts()[0] / most if most else 0
+        return (
+            used
+            if seconds is None
+            else max(used, (time.monotonic() - self.started) / max(seconds, 1e-9))
+        )
+
+    def limit(self) -> Stop:
+        is_counted = self.core.counts()[0] >= (self.wishes.max_evals or math.inf)
+        return Stop.MAX_EVALS if is_counted else Stop.MAX_SECONDS
+
+    def _densities(self, positions: Array) -> Floats:
+        replay = self.progress.replay
+        if self._replayed == len(replay):
+            replay.append(self.core.densities(self.evaluator, np.ascontiguousarray(positions)))
+        self._replayed += 1
+        if len(replay[self._replayed - 1]) < len(positions):
+            raise _Spent
+        return replay[self._replayed - 1]
+
+    def start(self, rows: Array | None) -> None:
+        """Puts the chains at `rows`, or at random where the density is not zero."""
+        rng, chains = np.random.default_rng([self.seed, 0]), self.wishes.chains
+        try:
+            positions, densities = (
+                self._random_starts(rng) if rows is None else self._given_starts(rows)
+            )
+        except _Spent:
+            return
+        if (
+            self.wishes.is_default
+            and self.wishes.warmup != 0
+            and self.space.n <= _modes.MOST_VARIABLES
+        ):
+            try:
+                found = _modes.find_modes(
+                    self._log_target, self._scouts(positions, rng), chains, rng
+                )
+                if found:
+                    positions, densities = found[1], self._densities(found[1])
+                    self.progress.modes = found[0]
+            except _Spent:
+                pass
+        self.core.start(np.ascontiguousarray(positions), densities)
+        if self.progress.modes:
+            self.propose_from(self.progress.modes, local_steps=4)
+        self.progress.phase, self.progress.replay = "warm-up", []
+        if self.wishes.warmup == 0:
+            self._begin_drawing(1.0)
+        else:
+            self._begin_warming(
+                self.wishes.warmup or (128 if self.progress.modes else 100 + 10 * self.space.n)
+            )
+
+    def _given_starts(self, rows: Array) -> tuple[Array, Floats]:
+        positions = self.core.positions(rows)
+        densities = self._densities(positions)
+        for chain in np.flatnonzero(~np.isfinite(densities)):
+            raise ValueError(
+                f"chain {chain} starts at {rows[chain].tolist()}, where the log-density is {densities[chain]}"
+            )
+        return np.resize(positions, (self.wishes.chains, positions.shape[1])), np.resize(
+            densities, self.wishes.chains
+        )
+
+    def _random_positions(self, count: int, rng: np.random.Generator, stretch: float = 1) -> Array:
+        space = self.space
+        if not isinstance(space, Reals):
+            return rng.integers(2, size=(count, space.n), dtype=np.uint8)
+        origin, span = space._box(None)
+        shares, is_bounded = rng.random((count, space.n)), np.isfinite(space.upper - space.lower)
+        shares = np.where(
+            is_bounded,
+            shares,
+            np.where(
+                np.isfinite(space.lower),
+                shares * stretch,
+                1 - (1 - shares) * stretch + np.isinf(space.upper) * (stretch - 1) / 2,
+            ),
+        )
+        return self.core.positions(space._decoded(origin + span * shares))
+
+    def _random_starts(self, rng: np.random.Generator) -> tuple[Array, Floats]:
+        chains, found, values = self.wishes.chains, [], []
+        for attempt in range(60):
+            # Ever more points, in turn from a wider and a narrower box where it has no bounds.
+            stretch = 10 ** ((-1) ** attempt * (attempt // 6))
+            positions = self._random_positions(chains * min(1 + attempt, 16), rng, stretch)
+            densities = self._densities(positions)
+            found.extend(positions[np.isfinite(densities)])
+            values.extend(densities[np.isfinite(densities)])
+            if len(found) >= chains or (found and attempt > 10):
+                picks = np.arange(chains) % len(found)
+                return np.array(found)[picks], np.array(values)[picks]
+        raise ValueError("no random start has a finite log-density; give x0, or tighter bounds")
+
+    def _scouts(self, positions: Floats, rng: np.random.Generator) -> Floats:
+        """Where to climb from: a few of the chains' starts and, within bounds, all over the box."""
+        assert isinstance(self.space, Reals)
+        distinct = np.unique(positions, axis=0)[: max(2, 80 // self.space.n)]
+        if not np.isfinite(self.space.upper - self.space.lower).any():
+            return distinct
+        spread = self._random_positions(max(12, min(64, 400 // self.space.n)), rng)
+        return np.concatenate([distinct, spread])
+
+    def _log_target(self, positions: Floats) -> Floats:
+        is_replay = self._replayed < len(self.progress.replay)
+        most = (self.wishes.max_evals or math.inf) * _WARM_SHARE / 2
+        if not is_replay and (
+            self.spent() > _WARM_SHARE / 2 or self.core.counts()[0] + len(positions) > most
+        ):
+            raise _Spent
+        # The search strays where the user's arithmetic may overflow; that is no fault there.
+        with np.errstate(all="ignore"):
+            logs = self._densities(positions) + self.core.points(np.ascontiguousarray(positions))[1]
+        return np.where(logs < np.inf, logs, -np.inf)
+
+    def propose_from(self, mixture: GaussianMixture, local_steps: int) -> None:
+        self.core.attach_proposals(Proposals(mixture))
+        self.core.retune(local_covariance(mixture), local_steps)
+        self.progress.mixture = mixture
+
+    def _begin_warming(self, steps: int) -> None:
+        cost, most = self.wishes.chains * self.wishes.rungs, self.wishes.max_evals
+        if most and not self.wishes.warmup:
+            steps = max(
+                1, min(steps, math.ceil((_WARM_SHARE * most - self.core.counts()[0]) / cost))
+            )
+        self.progress.steps = steps
+        self.core.begin(steps, max(1, steps // 512), True, False)
+
+    def _begin_drawing(self, steps_a_draw: float) -> None:
+        """`steps_a_draw` is how many steps of a chain warm-up found to be worth one draw."""
+        wishes, progress = self.wishes, self.progress
+        progress.thin = wishes.thin or (1 if wishes.draws else max(1, int(steps_a_draw / 4)))
+        # R-hat comes under its bound only with a few hundred effective draws a chain.
+        draws = wishes.draws or math.ceil(
+            max(wishes.ess / wishes.chains, 200) * steps_a_draw / progress.thin
+        )
+        if not wishes.draws:
+            draws = min(draws, self._most_draws())
+            if wishes.max_evals and not wishes.thin:
+                room = (wishes.max_evals - self.core.counts()[0]) // (wishes.chains * wishes.rungs)
+                progress.thin = max(1, min(progress.thin, room // 200))
+        progress.phase, progress.steps = "draw", draws * progress.thin
+        self.core.begin(progress.steps, progress.thin, False, False)
+
+    def _most_draws(self) -> int:
+        return max(64, _DRAW_BYTES // (8 * self.wishes.chains * (self.space.n + 1)))
+
+    def next_leg(self) -> Stop | None:
+        """Decides what follows a finished leg; returns the reason to stop, if that is nothing."""
+        if self.progress.phase == "draw":
+            return self._after_drawing()
+        self._after_warming()
+        self.progress.legs += 1
+        return None
+
+    def _after_warming(self) -> None:
+        wishes, progress = self.wishes, self.progress
+        positions, densities = self.core.draws()
+        n, chains = positions.shape[1], wishes.chains
+        draws = np.column_stack([positions, densities]).reshape(-1, chains, n + 1)
+        (taken, tried), ess = (
+            self.core.moves()[1],
+            rough_ess(draws) if np.ptp(positions, axis=0).any() else 0.0,
+        )
+        has_mixed = ess >= 16 * chains + 2 * n
+        is_ready = has_mixed
+        is_over = (
+            wishes.warmup or self.spent() >= _WARM_SHARE or self.core.counts()[0] > LAST_RESORT / 4
+        )
+        if wishes.is_default:
+            acceptance = taken / max(tried, 1)
+            wanted = wishes.draws * chains / 4 if wishes.draws else wishes.ess
+            is_ready = has_mixed and (
+                acceptance > 0.7 or (progress.legs >= 3 and ess > np.clip(wanted / 3, 400, 1500))
+            )
+            # A fit from too few points would be worse than the Gaussians at the modes.
+            is_informed = ess > (n * n / 2 if acceptance > 0.05 else 2 * n) + 6 * chains
+            if not is_ready and is_informed and len(positions) > 4 * n:
+                mixture = refitted(
+                    positions, 2 * ess, progress.modes, self.seed + progress.legs & (2**63 - 1)
+                )
+                self.propose_from(
+                    mixture, 12 if acceptance > 0.3 else 32 if acceptance > 0.03 else 256
+                )
+        if is_ready or is_over:
+            self._begin_drawing(progress.steps * chains / max(ess, 4 * chains))
+        else:
+            self._begin_warming(math.ceil(1.6 * progress.steps))
+
+    def _after_drawing(self) -> Stop | None:
+        wishes, progress, chains = self.wishes, self.progress, self.chains()
+        count = chains.draws.shape[1]
+        if wishes.draws and count < wishes.draws:
+            wanted = wishes.draws
+        elif (is_adequate := chains._is_adequate(wishes.ess)) or wishes.draws:
+            self.verdict = chains
+            return Stop.CONVERGED if is_adequate else Stop.MAX_GENERATIONS
+        else:
+            shortfall = max(wishes.ess / max(chains.ess.min(), 1), (chains.rhat.max() - 1) / 0.008)
+            wanted = math.ceil(count * np.clip(1.1 * np.nan_to_num(shortfall), 1.25, 2))
+        steps = wanted * progress.thin - progress.steps
+        if not wishes.draws and wanted > self._most_draws():
+            self.core.halve()
+            progress.thin *= 2
+        progress.steps += steps
+        self.core.begin(steps, progress.thin, False, True)
+        return None
+
+    def chains(self) -> Chains:
+        """The draws so far; none before warm-up is over."""
+        positions, densities = self.core.draws()
+        count, progress = self.wishes.chains, self.progress
+        if progress.phase != "draw":
+            positions, densities = np.empty((0, self.space.n)), densities[:0]
+        points: Any = (
+            self.space._points(self.core.points(positions)[0]) if len(positions) else positions
+        )
+        draws = np.ascontiguousarray(points.reshape(-1, count, self.space.n).swapaxes(0, 1))
+        moves = np.array(self.core.moves()[0] or [[0, 0]] * count)
+        acceptance = moves[:, 0] / np.maximum(moves[:, 1], 1)
+        return Chains(
+            draws,
+            densities.reshape(-1, count).T.copy(),
+            acceptance,
+            progress.thin,
+            self.core.counts(),
+            self.seed,
+        )
+
+
+def check_room(wishes: Wishes, space: Space) -> None:
+    size = 24 * wishes.chains * (space.n + 1) * max(wishes.draws or 0, 64 * wishes.rungs)
+    fits_in_memory("the draws", size, "ask for fewer draws or chains, and use thin")
