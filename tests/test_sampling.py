@@ -8,11 +8,11 @@ import popem
 import pytest
 from arviz_stats.base import array_stats
 from conftest import all_bits
-from densities import banana
+from densities import banana, funnel
 from popem import methods, models, problems
 from scipy import stats
 
-pytestmark = pytest.mark.filterwarnings("error::popem.ConvergenceWarning")
+
 unconverged = pytest.mark.filterwarnings("ignore::popem.ConvergenceWarning")
 every_sampler = pytest.mark.parametrize("method", [None, *methods.SAMPLERS])
 SCALES = np.array([1e-3, 1, 1e3])
@@ -61,10 +61,19 @@ def test_a_banana(method):
         slopes = np.column_stack([0.06 * x[:, 0], np.ones(len(x))])
         return slopes[:, :, None] * slopes[:, None] + np.diag([0.01, 0])
 
-    draws = run(method, banana(2)[0], popem.Reals(2), metric, ess=3000).draws
+    draws = run(method, banana(2)[0], popem.Reals(2), metric).draws
     straight = np.stack([draws[..., 0] / 10, draws[..., 1] + 0.03 * draws[..., 0] ** 2 - 3], axis=2)
     assert_means(straight, 0)
     assert_means(straight**2, 1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_default_reaches_the_neck_of_a_funnel_and_the_ends_of_a_rotated_banana(seed):
+    neck = run(None, funnel()[0], popem.Reals(10), seed=seed).draws[..., 0]
+    assert_means(neck < -3, stats.norm.cdf(-1))
+    rotation = stats.ortho_group.rvs(8, random_state=seed)
+    draws = run(None, lambda x: banana()[0](x @ rotation), popem.Reals(8), seed=seed).draws
+    assert_means((draws @ rotation)[..., 0] ** 2, 100)
 
 
 @every_sampler

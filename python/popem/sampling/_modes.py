@@ -86,6 +86,12 @@ def find_modes(
             break
         if any(known.log_prob(known.mean) - known.log_prob(mode) < 2 for known in fitted):
             continue
+        # On a long, gentle ridge the ascents stall in different places, with no valley between.
+        paths = [
+            mode + np.outer([0.03, 0.2, 0.5, 0.8, 0.97], known.mean - mode) for known in fitted
+        ]
+        if paths and (target(np.concatenate(paths)).reshape(-1, 5).min(axis=1) > top - 0.5).any():
+            continue
         gaussian = _laplace(target, mode, top)
         fitted.append(gaussian or Gaussian(mode, 1e-3))
         if gaussian is None:
@@ -100,6 +106,9 @@ def find_modes(
     if not kept:
         return None
     weights = np.exp(np.array(log_weights) - np.max(log_weights))
+    # A lone mode has to do better, as local steps manage without it; a funnel's is in its neck.
+    if len(kept) == 1 and weights.sum() ** 2 < 5 * _TRIAL_ESS * (weights**2).sum():
+        return None
     masses = weights.sum(axis=1) / weights.sum()
     matters = masses > 1e-6
     means, covariances = np.array([one.mean for one in kept]), np.array([one.cov for one in kept])

@@ -15,7 +15,7 @@ from ..models import GaussianMixture
 from ..spaces import Reals, Space
 from . import _modes
 from ._chains import Chains, rough_ess
-from ._proposals import Proposals, local_covariance, refitted
+from ._proposals import Proposals, refitted
 
 #: A run that is left to itself keeps at most this many bytes of draws, by thinning.
 _DRAW_BYTES = 256 << 20
@@ -55,7 +55,7 @@ class Progress:
     steps: int = 0
     thin: int = 1
     modes: GaussianMixture | None = None
-    mixture: GaussianMixture | None = None
+    proposals: Proposals | None = None
 
 
 class Session:
@@ -126,7 +126,7 @@ class Session:
                 pass
         self.core.start(np.ascontiguousarray(positions), densities)
         if self.progress.modes:
-            self.propose_from(self.progress.modes, local_steps=4)
+            self.propose_from(Proposals(self.progress.modes), local_steps=4)
         self.progress.phase, self.progress.replay = "warm-up", []
         if self.wishes.warmup == 0:
             self._begin_drawing(1.0)
@@ -152,15 +152,9 @@ class Session:
             return rng.integers(2, size=(count, space.n), dtype=np.uint8)
         origin, span = space._box(None)
         shares, is_bounded = rng.random((count, space.n)), np.isfinite(space.upper - space.lower)
-        shares = np.where(
-            is_bounded,
-            shares,
-            np.where(
-                np.isfinite(space.lower),
-                shares * stretch,
-                1 - (1 - shares) * stretch + np.isinf(space.upper) * (stretch - 1) / 2,
-            ),
-        )
+        # An open end stretches away from the other or, if both are open, from the middle.
+        anchors = np.where(np.isfinite(space.lower), 0, np.where(np.isfinite(space.upper), 1, 0.5))
+        shares = np.where(is_bounded, shares, anchors + stretch * (shares - anchors))
         return self.core.positions(space._decoded(origin + span * shares))
 
     def _random_starts(self, rng: np.random.Generator) -> tuple[Array, Floats]:
@@ -198,10 +192,10 @@ class Session:
             logs = self._densities(positions) + self.core.points(np.ascontiguousarray(positions))[1]
         return np.where(logs < np.inf, logs, -np.inf)
 
-    def propose_from(self, mixture: GaussianMixture, local_steps: int) -> None:
-        self.core.attach_proposals(Proposals(mixture))
-        self.core.retune(local_covariance(mixture), local_steps)
-        self.progress.mixture = mixture
+    def propose_from(self, proposals: Proposals, local_steps: int) -> None:
+        self.core.attach_proposals(proposals)
+        self.core.retune(proposals.local_covariance(), local_steps)
+        self.progress.proposals = proposals
 
     def _begin_warming(self, steps: int) -> None:
         cost, most = self.wishes.chains * self.wishes.rungs, self.wishes.max_evals
@@ -229,7 +223,10 @@ class Session:
         self.core.begin(progress.steps, progress.thin, False, False)
 
     def _most_draws(self) -> int:
-        return max(64, _DRAW_BYTES // (8 * self.wishes.chains * (self.space.n + 1)))
+        """More than a few for each effective draw would only slow the diagnostics."""
+        chains = self.wishes.chains
+        useful = max(4000, math.ceil(8 * self.wishes.ess / chains))
+        return max(64, min(useful, _DRAW_BYTES // (8 * chains * (self.space.n + 1))))
 
     def next_leg(self) -> Stop | None:
         """Decides what follows a finished leg; returns the reason to stop, if that is nothing."""
@@ -256,17 +253,21 @@ class Session:
         if wishes.is_default:
             acceptance = taken / max(tried, 1)
             wanted = wishes.draws * chains / 4 if wishes.draws else wishes.ess
+            # A narrow proposal is accepted often, until a chain reaches a place that it neglects.
+            is_efficient = acceptance > 0.7 and ess > len(positions) / 8
             is_ready = has_mixed and (
-                acceptance > 0.7 or (progress.legs >= 3 and ess > np.clip(wanted / 3, 400, 1500))
+                is_efficient or (progress.legs >= 3 and ess > np.clip(wanted / 3, 800, 1500))
             )
-            # A fit from too few points would be worse than the Gaussians at the modes.
-            is_informed = ess > (n * n / 2 if acceptance > 0.05 else 2 * n) + 6 * chains
-            if not is_ready and is_informed and len(positions) > 4 * n:
-                mixture = refitted(
-                    positions, 2 * ess, progress.modes, self.seed + progress.legs & (2**63 - 1)
-                )
+            # A fit from too few points would be worse than proposals that work at all.
+            is_informed = (
+                has_mixed
+                if not tried
+                else acceptance < 0.15 or ess > n * n / 4 or progress.legs > 5
+            )
+            if not is_ready and is_informed and ess > 0 and len(positions) > 4 * n:
+                proposals = refitted(positions, 2 * ess, progress.modes, progress.legs)
                 self.propose_from(
-                    mixture, 12 if acceptance > 0.3 else 32 if acceptance > 0.03 else 256
+                    proposals, 12 if acceptance > 0.3 else 32 if acceptance > 0.03 else 256
                 )
         if is_ready or is_over:
             self._begin_drawing(progress.steps * chains / max(ess, 4 * chains))
