@@ -57,13 +57,17 @@ def _fitted(points: Floats, direction: Floats, ess: float) -> Bend:
         slopes = (
             t @ np.log(np.abs(residuals) + 1e-9 * np.abs(residuals).mean(axis=0) + 1e-300) / len(t)
         ).clip(-4, 4)
-        # A slope that chance could explain would do harm far out, so it is dropped.
+        # A term that chance could explain would do harm far out, so it is dropped.
         slopes[np.abs(slopes) < min(4 / ess**0.5, 0.3)] = slopes[pivot] = 0
         weights = np.exp(np.outer(t.clip(-5, 5), -2 * slopes))
         sums = (weights * centred).T @ powers[:, :3]
         centres = (
             np.linalg.pinv((weights.T @ powers)[:, spans], hermitian=True) @ sums[:, :, None]
         )[..., 0].T
+        residuals, flat = centred - powers[:, :3] @ centres, sums[:, 0] / weights.sum(axis=0)
+        misfits = [(weights * errors**2).sum(axis=0) for errors in (residuals, centred - flat)]
+        is_flat = misfits[1] < misfits[0] * (1 + min(20 / ess, 0.2))
+        centres = np.where(is_flat, np.outer([1, 0, 0], flat), centres)
         residuals = centred - powers[:, :3] @ centres
     centres[0] += middle
     return Bend(np.append(-raw.mean(), direction) / raw.std(), pivot, centres, slopes)
@@ -90,8 +94,9 @@ def _directions(points: Floats) -> list[Floats]:
     for _ in range(4):
         # A Gauss-Newton step for the direction whose square best explains the height.
         t = normals @ along
-        across = flat - np.outer(flat @ along, along)
-        features = np.column_stack([t**2, t**3, t**0, t, across * t[:, None], across])
+        level = along - bent * (along @ bent)
+        across = flat - np.outer(flat @ level, level) / (level @ level)
+        features = np.column_stack([t**2, t**3, t**0, flat @ level, across * t[:, None], across])
         gram = features.T @ features
         solution = np.linalg.solve(gram + 1e-9 * len(t) * np.eye(len(gram)), features.T @ height)
         along = along + (solution[4 : 4 + n] + bent * solution[1] / solution[0]) / (2 * solution[0])

@@ -259,11 +259,8 @@ class Session:
                 is_efficient or (progress.legs >= 3 and ess > np.clip(wanted / 3, 800, 1500))
             )
             # A fit from too few points would be worse than proposals that work at all.
-            is_informed = (
-                has_mixed
-                if not tried
-                else acceptance < 0.15 or ess > n * n / 4 or progress.legs > 5
-            )
+            is_failing = (tried and acceptance < 0.15) or progress.legs > 2 + n // 10
+            is_informed = is_failing or (ess > n * n / 4 if tried else has_mixed)
             if not is_ready and is_informed and ess > 0 and len(positions) > 4 * n:
                 proposals = refitted(positions, 2 * ess, progress.modes, progress.legs)
                 self.propose_from(
