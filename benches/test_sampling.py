@@ -4,11 +4,10 @@ import functools
 import time
 
 import numpy as np
+import popem
 import pytest
 from arviz_stats.base import array_stats
 from densities import DENSITIES
-
-import popem
 
 pytestmark = pytest.mark.filterwarnings("ignore::popem.ConvergenceWarning")
 

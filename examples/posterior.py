@@ -3,9 +3,8 @@
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
-
 import popem
+from matplotlib.figure import Figure
 
 NAMES, TRUTH = ["amplitude", "decay", "frequency", "noise"], np.array([2.0, 0.3, 3.0, 0.25])
 times = np.linspace(0, 8, 60)

@@ -12,7 +12,6 @@ from densities import banana, funnel
 from popem import methods, models, problems
 from scipy import stats
 
-
 unconverged = pytest.mark.filterwarnings("ignore::popem.ConvergenceWarning")
 every_sampler = pytest.mark.parametrize("method", [None, *methods.SAMPLERS])
 SCALES = np.array([1e-3, 1, 1e3])

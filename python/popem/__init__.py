@@ -3,33 +3,49 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from . import methods, models, weights
 from ._core import VERSION as __version__
 from ._objective import Compiled
 from ._optimizer import Optimizer
 from ._result import Optima, Result, Stop
 from ._search import find_optima, maximize, minimize
 from .methods import EM
-from .spaces import Bits, Reals
+from .spaces import Bits, Choices, Integers, Permutation, Reals, Subset
 
 if TYPE_CHECKING:
     from . import baselines, problems
+    from . import plot as plot
+    from . import sklearn as sklearn
+    from ._compare import compare
+    from ._scipy import scipy_method
     from .sampling import Chains, ConvergenceWarning, rare_event, sample
 
-from . import methods, models, weights
+#: What is imported on first use, and from where.
+_LAZY = {
+    **dict.fromkeys(("baselines", "plot", "problems", "sklearn")),
+    **dict.fromkeys(("Chains", "ConvergenceWarning", "rare_event", "sample"), "sampling"),
+    "compare": "_compare",
+    "scipy_method": "_scipy",
+}
 
 __all__ = [
     "EM",
     "Bits",
     "Chains",
+    "Choices",
     "Compiled",
     "ConvergenceWarning",
+    "Integers",
     "Optima",
     "Optimizer",
+    "Permutation",
     "Reals",
     "Result",
     "Stop",
+    "Subset",
     "__version__",
     "baselines",
+    "compare",
     "find_optima",
     "maximize",
     "methods",
@@ -38,14 +54,17 @@ __all__ = [
     "problems",
     "rare_event",
     "sample",
+    "scipy_method",
     "weights",
 ]
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in ("baselines", "problems"):
-            return import_module(f".{name}", __name__)
-        if name in ("Chains", "ConvergenceWarning", "rare_event", "sample"):
-            return getattr(import_module(".sampling", __name__), name)
-        raise AttributeError(f"module 'popem' has no attribute {name!r}")
+        if name not in _LAZY:
+            raise AttributeError(f"module 'popem' has no attribute {name!r}")
+        module = import_module(f".{_LAZY[name] or name}", __name__)
+        return getattr(module, name) if _LAZY[name] else module
+
+    def __dir__() -> list[str]:
+        return [*__all__, "plot", "sklearn"]

@@ -96,6 +96,12 @@ def settled_seed(seed: Seed) -> int:
     return whole("seed", seed, 0, 2**64 - 1)
 
 
+def generator(seed: Seed) -> "np.random.Generator":
+    return (
+        seed if isinstance(seed, np.random.Generator) else np.random.default_rng(settled_seed(seed))
+    )
+
+
 def read_only(array: Any) -> Any:
     array.flags.writeable = False
     return array

@@ -126,7 +126,10 @@ def space_for(objective: Any, space: Any, direction: Direction) -> Any:
         raise ValueError(f"{name} is a problem to {objective.direction}, not to {direction}")
     if space is None:
         return objective.space
-    if not (isinstance(space, Space) and space._packed and space.n == objective.space.n):
+    is_alike = isinstance(space, Space) and (
+        space._packed if objective.space._packed else space == objective.space
+    )
+    if not (is_alike and space.n == objective.space.n):
         raise ValueError(f"{name} is defined on {objective.space!r}, not on {space!r}")
     return space
 
@@ -164,6 +167,8 @@ def evaluator_for(
         raise ValueError("args go to a Python objective; a Compiled one takes data=")
     if isinstance(objective, BuiltIn):
         return _core.Evaluator.built_in(objective._problem, sign)
+    if not (space._packed or space._rows_are_points):
+        raise TypeError(f"a Compiled objective needs a space of numbers, not {space!r}")
     element = "uint8" if space._packed else space._row_dtype
     if objective._element not in (None, element):
         raise TypeError(f"points of {space!r} are {element}, but x points to {objective._element}")

@@ -1,6 +1,7 @@
 """The search loop, stepped by hand."""
 
 import threading
+from collections.abc import Mapping
 from typing import Any
 
 from ._checks import fits_in_memory, whole
@@ -16,12 +17,13 @@ class Optimizer:
     """Ask for points, evaluate them however you like, and tell the values.
 
     The keywords are those of `maximize`. Limits set `result.stop`, and `ask` returns no more
-    points than `max_evals` has room for.
+    points than `max_evals` has room for. Under `noisy`, `result.x` is the recommended point, and
+    `result.fun` is NaN: an honest value takes fresh evaluations, which are the caller's to make.
     """
 
     def __init__(
         self,
-        space: Space,
+        space: Space | Mapping[Any, Any],
         *,
         direction: Direction,
         method: str | Method | None = None,
@@ -33,6 +35,8 @@ class Optimizer:
         seed: Seed = None,
         batch_size: int | None = None,
         threads: int | None = None,
+        constraints: Any = None,
+        noisy: bool = False,
     ) -> None:
         self._lock = threading.RLock()
         self._run = Run(
@@ -47,6 +51,8 @@ class Optimizer:
             seed=seed,
             batch_size=batch_size,
             threads=threads,
+            constraints=constraints,
+            noisy=noisy,
         )
 
     def ask(self, n: int | None = None) -> Any:
@@ -68,8 +74,10 @@ class Optimizer:
         """
         rows = self._run.space._rows(points)
         merits = self._run.sign * as_values(values, len(rows))
+        measure = self._run.violations
+        violations = measure and measure(rows.astype(self._run.space._row_dtype))
         with self._lock:
-            self._run.driver.tell(rows, merits)
+            self._run.driver.tell(rows, merits, violations)
 
     @property
     def pending(self) -> Any:

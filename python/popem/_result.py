@@ -12,6 +12,7 @@ from ._types import Array, Direction, Floats
 from .models._adapter import Adapter
 
 if TYPE_CHECKING:
+    from ._noise import Estimate
     from ._run import Run
 
 _HISTORY_ROW = np.dtype(
@@ -63,8 +64,9 @@ class Result:
     """A search's outcome.
 
     Attributes:
-        x: The best point evaluated; None before the first evaluation.
-        fun: Its value.
+        x: The best point evaluated or, under `noisy`, the one recommended; None before the first
+            evaluation.
+        fun: Its value or, under `noisy`, the mean of fresh evaluations of it.
         nfev: The number of points evaluated.
         nit: The number of generations, an unfinished one included.
         success: Whether `x` is feasible, has a value that is not NaN, and meets any target.
@@ -73,21 +75,34 @@ class Result:
         direction: "maximize" or "minimize".
         seed: With `batch_size`, what it takes to repeat the run.
         batch_size: The number of points asked at a time.
+        fun_error: Under `noisy`, the standard error of `fun`; otherwise 0.
         nfail: The number of evaluations that failed and were skipped.
     """
 
-    def __init__(self, run: "Run", report: _core.Report, stop: Stop | None) -> None:
+    def __init__(
+        self,
+        run: "Run",
+        report: _core.Report,
+        stop: Stop | None,
+        estimate: "Estimate | None" = None,
+    ) -> None:
         self._report, self._space, self._sign = report, run.space, run.sign
-        self._start_model, self._logs = run.model, run.logs
+        self._start_model, self._logs, self._estimate = run.model, run.logs, estimate
         row, merit, violation = report.best()
+        self.nfev, self.nfail, self.nit = report.counts()
+        self.fun_error = 0.0
+        if estimate is not None:
+            row, merit, violation = estimate.row.astype(run.space._row_dtype), estimate.mean, 0
+            self.nfev, self.fun_error = self.nfev + len(estimate.merits), estimate.error
         self.x: Any = None if row is None else run.space._points(row)
         self.fun: Any = run.sign * merit
-        self.nfev, self.nfail, self.nit = report.counts()
         self.stop = stop
         self.direction: Direction = run.direction
         self.seed, self.batch_size = run.seed, run.batch_size
         if row is None:
             lack = "nothing has been evaluated"
+        elif math.isnan(merit) and estimate is not None:
+            lack = "x has no fresh value that is a number"
         elif math.isnan(merit):
             lack = "every evaluation failed" if self.nfail == self.nfev else "every value was NaN"
         elif violation > 0:
@@ -124,6 +139,9 @@ class Result:
         if not self._logs:
             return None
         rows, merits = self._report.evaluations()
+        if self._estimate is not None and len(merits) + len(self._estimate.merits) == self.nfev:
+            rows = np.concatenate([rows, self._estimate.rows.astype(rows.dtype)])
+            merits = np.concatenate([merits, self._estimate.merits])
         return Evaluations(self._space._points(rows), self._sign * merits)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -142,7 +160,9 @@ class Result:
 class Optima(Result):
     """What `find_optima` returns: a `Result` whose `x` and `fun` list the optima, best first."""
 
-    def __init__(self, run: "Run", report: _core.Report, stop: Stop | None) -> None:
+    def __init__(
+        self, run: "Run", report: _core.Report, stop: Stop | None, estimate: None = None
+    ) -> None:
         super().__init__(run, report, stop)
         rows, merits = run.driver.optima()
         self.x, self.fun = run.space._points(rows), run.sign * merits

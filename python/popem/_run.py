@@ -4,14 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _core, methods
+from . import _core, _noise, methods
 from ._checks import number, one_of, optional_count, settled_seed, whole
+from ._constraints import violations_of
 from ._derivatives import Derivative
 from ._result import Optima, Result, Stop
 from ._types import Array, Data, Direction
 from .methods._base import Setting
 from .models._adapter import Adapter
 from .spaces import Space
+from .spaces._product import as_space
 
 #: Points drawn from an `x0` model that the method cannot take as its own.
 _SAMPLED_STARTS = 32
@@ -42,28 +44,52 @@ class Run:
         logs: bool = True,
         gradient: Any = None,
         args: Any = (),
+        constraints: Any = None,
+        noisy: bool = False,
+        reserves: bool = False,
     ) -> None:
-        space = checked_space(space)
+        space = as_space(space)
         direction, self.archive = goal
         one_of("direction", direction, ("maximize", "minimize"))
         self.space, self.direction, self.logs = space, direction, logs
         self.sign = 1.0 if direction == "maximize" else -1.0
         self.seed = settled_seed(seed)
         self.target = None if target is None else number("target", target)
-        self.limits = {
+        self.limits: Data = {
             "max_evals": optional_count("max_evals", max_evals),
             "max_generations": optional_count("max_generations", max_generations),
             "max_seconds": None if max_seconds is None else number("max_seconds", max_seconds, 0),
             "target": None if self.target is None else self.sign * self.target,
         }
+        self.violations = violations_of(constraints, space, args, vectorized)
+        self.is_noisy, self.max_evals, self.max_seconds = (
+            bool(noisy),
+            self.limits["max_evals"],
+            self.limits["max_seconds"],
+        )
+        if noisy and goal.archive:
+            raise ValueError("find_optima cannot tell optima apart under noise")
+        if noisy and reserves and max_evals:
+            self.limits["max_evals"] -= _noise.reserved(self.max_evals)
+        if noisy and reserves and max_seconds:
+            self.limits["max_seconds"] *= 1 - _noise.RESERVE
         start_model, starts = x0 if _is_model(x0) else None, start_rows(x0, space, self.seed)
         batch_size = optional_count("batch_size", batch_size)
         setting = Setting(
-            space, direction, self.seed, batch_size, vectorized, starts, start_model, goal.archive
+            space,
+            direction,
+            self.seed,
+            batch_size,
+            vectorized,
+            starts,
+            start_model,
+            goal.archive,
+            self.is_noisy,
+            self.max_evals,
         )
         plan = methods.resolve(method, space)._plan(setting)
         if goal.archive and not (plan.finds_optima or space._is_discrete):
-            raise ValueError("on real variables, find_optima has one method; leave method unset")
+            raise ValueError("on reals, find_optima takes no method, and no discrete variables")
         self.model, self.batch_size = plan.model, plan.batch_size
 
         layout = space._layout()
@@ -74,6 +100,7 @@ class Run:
             "strategy": plan.strategy,
             "starts": _core.to_points(None if plan.took_start_model else starts, layout),
             "logs": logs,
+            "recent": {"points": _core.to_points(None, layout), "scores": b""} if noisy else None,
             "archive": None if plan.finds_optima else goal.archive,
         }
         threads = None if threads is None else whole("threads", threads, 1, 4096)
@@ -90,15 +117,20 @@ class Run:
         if plan.weigh:
             self.driver.attach_weighting(plan.weigh)
 
-    def result(self, stop: str | None, fitted: bool = True) -> Result:
-        kind = Optima if self.archive else Result
-        return kind(self, self.driver.report(fitted), Stop(stop) if stop else None)
+    def candidates(self) -> Array | None:
+        """Under noise, the rows worth recommending, the likeliest first."""
+        rows, merits = self.driver.recent()
+        return _noise.candidates(self.space, rows, merits, self.violations) if len(rows) else None
 
-
-def checked_space(space: Any) -> Space:
-    if not isinstance(space, Space):
-        raise TypeError(f"expected a space such as popem.Bits(10), not {space!r:.80}")
-    return space
+    def result(
+        self, stop: str | None, fitted: bool = True, estimate: _noise.Estimate | None = None
+    ) -> Result:
+        report, reason = self.driver.report(fitted), Stop(stop) if stop else None
+        if self.is_noisy and estimate is None and (rows := self.candidates()) is not None:
+            estimate = _noise.estimate_of(rows[0], np.empty(0), rows[:0], np.empty(0))
+        return (
+            Optima(self, report, reason) if self.archive else Result(self, report, reason, estimate)
+        )
 
 
 def _is_model(x0: Any) -> bool:

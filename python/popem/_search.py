@@ -1,10 +1,13 @@
 """`maximize`, `minimize` and `find_optima`."""
 
 import inspect
-from collections.abc import Callable
+import math
+import time
+from collections.abc import Callable, Mapping
 from typing import Any, Concatenate, ParamSpec, cast
 
 from ._checks import number, whole
+from ._noise import Assessment, reserved
 from ._objective import BuiltIn, Compiled, evaluator_for, is_native, space_for
 from ._progress import Progress, attach_result
 from ._result import Optima, Result, Stop
@@ -19,7 +22,7 @@ _Parameters = ParamSpec("_Parameters")
 def search(
     goal: Goal,
     objective: Callable[..., Any] | Compiled,
-    space: Space | None = None,
+    space: Space | Mapping[Any, Any] | None = None,
     *,
     method: str | Method | None = None,
     max_evals: int | None = None,
@@ -32,6 +35,8 @@ def search(
     vectorized: bool = False,
     batch_size: int | None = None,
     threads: int | None = None,
+    constraints: Any = None,
+    noisy: bool = False,
     gradient: Callable[..., Any] | None = None,
     callback: Callable[[Result], Any] | None = None,
     progress: bool | None = None,
@@ -57,6 +62,10 @@ def search(
             population, 1 (64 if `vectorized`).
         threads: The most threads to use; by default all cores, where that pays. A Python
             objective is called from the caller's thread only.
+        constraints: A function, or a list of them, whose values are at most 0 where a point is
+            feasible. They are called like the objective, and may return vectors.
+        noisy: Whether values vary from call to call. The result is then a recommended point, with
+            the mean of fresh evaluations, for which 8% of the limits are held back.
         gradient: The objective's gradient, for the method "langevin".
         callback: Called with the `Result` so far after each generation; True stops the run.
         progress: True shows a progress bar and False hides it. By default a terminal or
@@ -80,13 +89,19 @@ def search(
         logs=not is_native(objective),
         gradient=gradient,
         args=args,
+        constraints=constraints,
+        noisy=noisy,
+        reserves=True,
     )
     evaluator = evaluator_for(objective, run.space, run.sign, args, bool(vectorized), threads)
+    if run.violations:
+        evaluator.constrain(run.violations, run.space._layout())
+    deadline = time.monotonic() + (math.inf if run.max_seconds is None else run.max_seconds)
     bar = Progress(progress, max_evals)
 
     def status() -> tuple[int, str]:
-        so_far = run.result(None, fitted=False)
-        return so_far.nfev, f"best {so_far.fun:.8g}"
+        report = run.driver.report(False)
+        return report.counts()[0], f"best {run.sign * report.best()[1]:.8g}"
 
     try:
         stop, generations = None, run.driver.generations
@@ -97,6 +112,9 @@ def search(
                 generations = run.driver.generations
                 if callback(run.result(None)):
                     stop = Stop.CALLBACK
+        if noisy and (candidates := run.candidates()) is not None:
+            assessment = Assessment(evaluator.values, reserved(run.max_evals), deadline)
+            return run.result(stop, estimate=assessment.run(candidates))
         return run.result(stop)
     except BaseException as error:
         attach_result(error, run.result(Stop.INTERRUPTED, fitted=False))
@@ -127,7 +145,7 @@ minimize = _directed(search, "minimize", "lowest")
 
 def find_optima(
     objective: Callable[..., Any] | Compiled,
-    space: Space | None = None,
+    space: Space | Mapping[Any, Any] | None = None,
     *,
     direction: Direction | None = None,
     tolerance: float | None = None,

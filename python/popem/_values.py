@@ -11,7 +11,7 @@ from ._types import Floats
 NUMBERS = (Real, np.bool_)
 
 
-def _as_floats(returned: Any, expected: str) -> Floats:
+def as_floats(returned: Any, expected: str) -> Floats:
     try:
         array = np.asanyarray(returned)
         is_numeric = array.dtype.kind in "biuf" or (
@@ -30,7 +30,7 @@ def _as_floats(returned: Any, expected: str) -> Floats:
 
 def as_value(returned: Any) -> float:
     expected = "the objective to return one number"
-    array = _as_floats(returned, expected)
+    array = as_floats(returned, expected)
     if array.size != 1:
         raise ValueError(f"expected {expected}, but got an array of shape {array.shape}")
     return float(array.item())
@@ -38,7 +38,7 @@ def as_value(returned: Any) -> float:
 
 def as_values(returned: Any, count: int) -> Floats:
     expected = f"one value for each of {count} points"
-    array = _as_floats(returned, expected)
+    array = as_floats(returned, expected)
     if array.size != count or array.squeeze().ndim > 1:
         raise ValueError(f"expected {expected}, shape ({count},), but got shape {array.shape}")
     return array.reshape(count)

@@ -1,11 +1,12 @@
 """Simulated annealing."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from .._checks import positive, whole
 from ..models._kernel import mutation_data
-from ..spaces import Reals, Space
+from ..spaces import Space
 from ._base import Method, Plan, Setting
 
 
@@ -42,7 +43,7 @@ class Annealing(Method):
             "generation": generation,
             "mutation": mutation_data(None, self.step, setting.space),
             "temperatures": pair and {"hot": pair[0], "cold": pair[1]},
-            "steps": self.steps or 20 * setting.space.n * batch_size,
+            "steps": self.steps or 20 * setting.space.n * math.isqrt(batch_size),
         }
         return Plan({"Annealing": strategy}, batch_size)
 
@@ -59,7 +60,7 @@ class Langevin(Annealing):
 
     @classmethod
     def _serves(cls, space: Space) -> bool:
-        return isinstance(space, Reals)
+        return space._is_real
 
     def _plan(self, setting: Setting) -> Plan:
         return super()._plan(setting)._replace(needs_gradient=True, gradient=self.gradient)

@@ -26,6 +26,8 @@ class Setting(NamedTuple):
     start_model: Any
     #: What to keep, where all the best points are wanted.
     archive: Data | None
+    is_noisy: bool
+    max_evals: int | None
 
     def whole_batches(self, size: int) -> int:
         """`size`, rounded up to a multiple of any batch size given."""

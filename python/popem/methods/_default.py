@@ -1,17 +1,60 @@
 """The method that needs no choosing."""
 
+from ..models._categorical import is_categorical
+from ..spaces import Space
+from ..spaces._reals import ORDERED, Box
+from ._annealing import Annealing
 from ._base import Method, Plan, Setting
-from ._evolution import usual_population
+from ._evolution import CMAES, usual_population
+from ._presets import PBIL, GeneticAlgorithm
+
+#: An ordered variable with no more values than this loses little by being taken as unordered.
+_FEW_VALUES = 8
+#: A space with no more points than this is searched in the way that can exhaust it.
+_FEW_POINTS = 50_000
+
+
+def _suits_the_pyramid(space: Space) -> bool:
+    if not isinstance(space, Box):
+        return True
+    widths = (space.upper - space.lower)[space._kinds == ORDERED]
+    is_small = space._size() <= _FEW_POINTS and widths.sum() < 100
+    return space._is_discrete and (is_small or bool((widths < _FEW_VALUES).all()))
+
+
+def _for_noise(setting: Setting) -> Method:
+    """A method that averages over many points, and as slow a one as the budget has time for."""
+    space = setting.space
+    budget = setting.max_evals or 300 * space.n + 2000
+    if space._is_real:
+        size = min(budget // (40 + 8 * space.n), 2**21 // space.n, 2000)
+        return CMAES(setting.whole_batches(max(usual_population(space), size)))
+    if space._packed or (is_categorical(space) and _suits_the_pyramid(space)):
+        # Points over learning rate: convergence takes about 12 sqrt(n) times as many.
+        inertia = max(budget / (16 * space.n**0.5), 10)
+        size = setting.whole_batches(round(min(max(20, inertia / 10), 1000)))
+        return PBIL(size, keep=0.4, learning_rate=min(1, size / inertia))
+    return GeneticAlgorithm(setting.whole_batches(min(max(20, round(budget**0.5)), 1000)))
 
 
 class Default(Method):
     """What `method=None` runs; it has no parameters. `docs/methods.md` explains it."""
 
     def _plan(self, setting: Setting) -> Plan:
-        if setting.space._is_discrete:
+        space = setting.space
+        if setting.is_noisy:
+            return _for_noise(setting)._plan(setting)
+        if _suits_the_pyramid(space):
             batch_size, generation = setting.small_steps()
             return Plan({"Pyramid": {"generation": generation}}, batch_size)
-        batch_size, generation = setting.small_steps(usual_population(setting.space))
-        lanes = {"plan": setting.archive or {}, "generation": generation, "batch_size": batch_size}
-        name = "Niching" if setting.archive else "Portfolio"
-        return Plan({name: lanes}, batch_size, finds_optima=bool(setting.archive))
+        if space._is_discrete and any(group["sizes"] is None for group in space._groups):
+            return Annealing()._plan(setting._replace(batch_size=setting.small_steps(16)[0]))
+        batch_size, generation = setting.small_steps(usual_population(space))
+        finds_optima = bool(setting.archive) and space._is_real
+        plan = setting.archive if finds_optima else {}
+        lanes = {"plan": plan, "generation": generation, "batch_size": batch_size}
+        return Plan(
+            {"Niching" if finds_optima else "Portfolio": lanes},
+            batch_size,
+            finds_optima=finds_optima,
+        )

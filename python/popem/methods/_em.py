@@ -81,8 +81,9 @@ class EM(Method):
             "weighting": {"Foreign": {}} if core_weighting is None else core_weighting._data(),
             "population": population,
             "learning_rate": self.learning_rate,
-            "elites": self.elites,
-            "niching": self.niching,
+            # Under noise, a point that outlived its generation would do so on its luck.
+            "elites": 0 if setting.is_noisy else self.elites,
+            "niching": 0 if setting.is_noisy else self.niching,
         }
         batch_size = min(setting.batch_size or population, population)
         weigh = None if core_weighting else partial(_checked_weights, self.weighting)

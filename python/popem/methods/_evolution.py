@@ -12,7 +12,7 @@ import numpy as np
 from .._checks import finite, whole
 from ..models import Gaussian
 from ..models._gaussian import check_covariance_size
-from ..spaces import Reals, Space
+from ..spaces import Space
 from ._base import Method, Plan, Setting
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class _Evolution(Method):
 
     @classmethod
     def _serves(cls, space: Space) -> bool:
-        return isinstance(space, Reals)
+        return space._is_real
 
     def _is_diagonal(self, space: Space) -> bool:
         return False
@@ -52,7 +52,6 @@ class _Evolution(Method):
 
     def _plan(self, setting: Setting) -> Plan:
         space, given = setting.space, setting.start_model
-        assert isinstance(space, Reals)
         population, batch_size, generation = self._sizes(setting)
         setting.check_room(4 * population)
         if not self._is_diagonal(space):
@@ -67,7 +66,7 @@ class _Evolution(Method):
             "rule": {self._rule: {}},
             "population": population,
             "generation": generation,
-            "growth": self._growth,
+            "growth": 0 if setting.is_noisy else self._growth,
             "is_diagonal": self._is_diagonal(space),
             "mean": start.mean.tobytes(),
             "scales": scales.tobytes(),

@@ -7,9 +7,20 @@ that the model is fitted to, and `margin` keeps probabilities away from 0 and 1.
 from typing import Literal
 
 from .._checks import positive, whole
-from ..models import Bernoulli, BernoulliMixture, Crossover, Gaussian, GaussianMixture, Kernel
+from ..models import (
+    Bernoulli,
+    BernoulliMixture,
+    Categorical,
+    CategoricalMixture,
+    Crossover,
+    Gaussian,
+    GaussianMixture,
+    Kernel,
+    Ordering,
+)
+from ..models._categorical import is_categorical
 from ..models._gaussian import Covariance
-from ..spaces import Reals, Space
+from ..spaces import Permutation, Space
 from ..weights import Quantile, Rank
 from ._em import EM, Preset, usual_population
 
@@ -25,10 +36,10 @@ class _IndependentBits(Preset):
 
     @classmethod
     def _serves(cls, space: Space) -> bool:
-        return space._packed
+        return space._packed or is_categorical(space)
 
     def _em(self, space: Space, population: int) -> EM:
-        model = Bernoulli(margin=self.margin)
+        model = (Bernoulli if space._packed else Categorical)(margin=self.margin)
         return EM(model, Quantile(self.keep), population, learning_rate=self.learning_rate)
 
 
@@ -63,6 +74,7 @@ class CrossEntropy(_IndependentBits):
     """Rubinstein's cross-entropy method (Eq. 39): a small elite, and a smoothed update.
 
     On reals its model is a `models.Gaussian` with this kind of `covariance`, or `x0` if that is one.
+    On permutations it is a `models.Ordering`.
     """
 
     def __init__(
@@ -79,20 +91,24 @@ class CrossEntropy(_IndependentBits):
 
     @classmethod
     def _serves(cls, space: Space) -> bool:
-        return space._packed or isinstance(space, Reals)
+        return super()._serves(space) or space._is_real or isinstance(space, Permutation)
 
     def _usual_population(self, space: Space) -> int:
+        if isinstance(space, Permutation):
+            return max(100, 10 * space.n)
         return _gaussian_population(space, self.covariance)
 
     def _em(self, space: Space, population: int) -> EM:
-        if space._packed:
+        if super()._serves(space):
             return super()._em(space, population)
-        model = Gaussian(covariance=self.covariance)
+        model = (
+            Gaussian(covariance=self.covariance) if space._is_real else Ordering(margin=self.margin)
+        )
         return EM(model, Quantile(self.keep), population, learning_rate=self.learning_rate)
 
 
 def _gaussian_population(space: Space, covariance: Covariance) -> int:
-    is_full = covariance == "full" and not space._packed
+    is_full = covariance == "full" and space._is_real
     return max(usual_population(space), 20 * space.n if is_full else 0)
 
 
@@ -105,7 +121,7 @@ class ParticleFilter(Preset):
 
     @classmethod
     def _serves(cls, space: Space) -> bool:
-        return isinstance(space, Reals)
+        return space._is_real
 
     def _usual_population(self, space: Space) -> int:
         return _gaussian_population(space, "full")
@@ -117,7 +133,7 @@ class ParticleFilter(Preset):
 class Mixture(Preset):
     """A mixture of `components`, which can hold several optima, fitted by `steps` EM steps.
 
-    On bits they are Bernoulli models and `keep` is a half by default. On reals they are Gaussians,
+    On discrete variables they are independent within each, and `keep` is a half by default. On reals they are Gaussians,
     `keep` is a quarter, and `covariance` is full up to 20 variables and diagonal beyond.
     """
 
@@ -140,7 +156,7 @@ class Mixture(Preset):
 
     @classmethod
     def _serves(cls, space: Space) -> bool:
-        return space._packed or isinstance(space, Reals)
+        return space._packed or space._is_real or is_categorical(space)
 
     def _covariance(self, space: Space) -> Covariance:
         return self.covariance or ("full" if space.n <= 20 else "diagonal")
@@ -149,9 +165,10 @@ class Mixture(Preset):
         return self.components * _gaussian_population(space, self._covariance(space))
 
     def _em(self, space: Space, population: int) -> EM:
-        if space._packed:
-            bits = BernoulliMixture(self.components, steps=self.steps, margin=self.margin)
-            return EM(bits, Quantile(self.keep or 0.5), population)
+        if space._is_discrete:
+            kind = BernoulliMixture if space._packed else CategoricalMixture
+            model = kind(self.components, steps=self.steps, margin=self.margin)
+            return EM(model, Quantile(self.keep or 0.5), population)
         reals = GaussianMixture(self.components, self._covariance(space), steps=self.steps)
         return EM(reals, Quantile(self.keep or 0.25), population)
 

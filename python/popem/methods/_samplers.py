@@ -102,7 +102,7 @@ class Evolutionary(Sampler):
 
     @classmethod
     def _serves(cls, space: Space) -> bool:
-        return super()._serves(space) or (space._packed and space._is_free)
+        return super()._serves(space) or (space._packed and not space._groups)
 
     def _chains(self, space: Space) -> tuple[int, int]:
         return 1, 4

@@ -3,7 +3,8 @@
 import math
 
 from .._checks import positive, whole
-from ..models import BayesianNetwork, Chain, Tree
+from ..models import BayesianNetwork, CategoricalTree, Chain, Tree
+from ..models._categorical import is_categorical
 from ..spaces import Space
 from ..weights import Quantile, Tournament
 from ._em import EM, Preset, usual_population
@@ -50,8 +51,12 @@ class DependencyTree(_Structured):
         self.keep = positive("keep", keep, 1)
         self.learning_rate = positive("learning_rate", learning_rate, 1)
 
+    @classmethod
+    def _serves(cls, space: Space) -> bool:
+        return space._packed or is_categorical(space)
+
     def _em(self, space: Space, population: int) -> EM:
-        model = Tree(margin=self.margin)
+        model = (Tree if space._packed else CategoricalTree)(margin=self.margin)
         return EM(model, Quantile(self.keep), population, learning_rate=self.learning_rate)
 
 

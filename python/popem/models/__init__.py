@@ -6,6 +6,7 @@ have `log_prob(points)`. Any class with the first two works in `popem.EM`.
 
 from ._base import Model
 from ._bernoulli import Bernoulli, BernoulliMixture
+from ._categorical import Categorical, CategoricalMixture, CategoricalTree, Ordering
 from ._gaussian import Gaussian, GaussianMixture
 from ._graph import BayesianNetwork, Chain, Tree
 from ._kernel import Crossover, Kernel
@@ -14,11 +15,15 @@ __all__ = [
     "BayesianNetwork",
     "Bernoulli",
     "BernoulliMixture",
+    "Categorical",
+    "CategoricalMixture",
+    "CategoricalTree",
     "Chain",
     "Crossover",
     "Gaussian",
     "GaussianMixture",
     "Kernel",
     "Model",
+    "Ordering",
     "Tree",
 ]

@@ -131,6 +131,14 @@ class BitModel(CoreModel):
         if model.margin is None:
             # Half a stray bit a point: enough to undo a wrong choice, too few to spoil the rest.
             model.margin = min(0.5 / space.n, 0.02)
+        if starts is None and space._groups and not own:
+            # A size limit may lie far from the half that fair coins give.
+            size = np.mean(space._groups[0]["sizes"]) / space.n
+            return (
+                model.fit(np.random.default_rng(seed).random((256, space.n)) < size, seed=seed)
+                if abs(size - 0.5) > 0.1
+                else model
+            )
         if starts is None or own:
             return model
         return model.fit(starts, learning_rate=0.9 if self._blends else 1, seed=seed)

@@ -8,9 +8,19 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from .._checks import finite, fits_in_memory, one_of, read_only, settled_seed, weights_for, whole
+from .._checks import (
+    finite,
+    fits_in_memory,
+    generator,
+    one_of,
+    read_only,
+    settled_seed,
+    weights_for,
+    whole,
+)
 from .._types import Array, Data, Floats, Seed
 from ..spaces import Reals, Space
+from ..spaces._reals import Box
 from ._base import Model
 
 if TYPE_CHECKING:
@@ -103,11 +113,7 @@ class _Gaussians(Model):
     def sample(self, n: int, seed: Seed = None) -> Array:
         means, count = self._parameter(self._means), whole("n", n, 0)
         fits_in_memory(f"{count:,} points", 16 * count * len(means.T), "sample them in parts")
-        rng = (
-            seed
-            if isinstance(seed, np.random.Generator)
-            else np.random.default_rng(settled_seed(seed))
-        )
+        rng = generator(seed)
         return self._coloured(rng.standard_normal((count, len(means.T))), rng)
 
     def _coloured(self, points: Floats, rng: "np.random.Generator") -> Floats:
@@ -270,7 +276,7 @@ class _Gaussians(Model):
         )
 
     def _for_run(self, space: Space, starts: Array | None, seed: int) -> Self:
-        if not isinstance(space, Reals):
+        if not (isinstance(space, Box) and space._is_real):
             raise ValueError(f"{type(self).__name__} is a model of reals, not of {space!r}")
         model = self._with(_is_guarded=True)
         if self._means is not None:

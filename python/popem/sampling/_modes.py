@@ -35,7 +35,7 @@ def _climb(target: LogTarget, starts: Floats) -> tuple[Floats, Floats]:
     }
     driver = _core.Driver(recipe, layout, {}, 1)
     while len(points := driver.ask(min(len(starts) * (2 * n + 3), 4096))):
-        driver.tell(points, target(points))
+        driver.tell(points, target(points), None)
     ends, values = driver.optima()
     order = np.argsort(-values)
     return ends[order], values[order]

@@ -12,10 +12,11 @@ from .._derivatives import Derivative
 from .._objective import Compiled, evaluator_for, space_for
 from .._progress import Progress, attach_result
 from .._result import Result, Stop
-from .._run import checked_space, start_rows
+from .._run import start_rows
 from .._types import Array, Seed
 from ..methods._samplers import DefaultSampler, Sampler
 from ..spaces import Space
+from ..spaces._product import as_space
 from ._chains import MAX_RHAT, Chains, ConvergenceWarning
 from ._session import LAST_RESORT, Session, Wishes, check_room
 
@@ -64,7 +65,7 @@ def sample(
         x0: A point for all chains, a point for each, a model, or the `Result` of a search.
         callback: Called with the `Chains` so far after each stretch of steps; True stops the run.
     """
-    space = checked_space(space_for(log_density, space, "maximize"))
+    space = as_space(space_for(log_density, space, "maximize"))
     sampler, key = methods.resolve_sampler(method, space), settled_seed(seed)
     rows = start_rows(x0.x if isinstance(x0, Result) else x0, space, key)
     is_one_each = rows is not None and len(rows) > 1 and not hasattr(x0, "sample")

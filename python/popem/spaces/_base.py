@@ -1,10 +1,12 @@
 """What every space tells the core, and how its points cross over."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from .. import _core
 from .._checks import whole
 from .._types import Array, Data
 
@@ -17,8 +19,9 @@ class Space(ABC):
     #: Whether the core holds points as packed bits, and not as floats.
     _packed = False
     _is_discrete = True
-    #: Whether each variable may take any of its values, whatever the others are.
-    _is_free = True
+    _is_real = False
+    #: Runs of variables that form a subset or a permutation, as the core reads them.
+    _groups: Sequence[Data] = ()
     #: The dtype in which the core hands out rows, and whether those rows are already points.
     _row_dtype = "float64"
     _rows_are_points = True
@@ -38,12 +41,20 @@ class Space(ABC):
     def _layout(self) -> Data:
         return {"variables": self.n, "dtype": self._row_dtype, "packed": self._packed}
 
+    def _raw_dtype(self) -> Data:
+        """The layout of rows as the core takes them in."""
+        return {"dtype": "uint8" if self._packed else "float64"}
+
+    @abstractmethod
+    def _size(self) -> float:
+        """The number of points, which may round or be infinite."""
+
     def _row_bytes(self) -> int:
         return 8 * (-(-self.n // 64) if self._packed else self.n)
 
-    @abstractmethod
     def _data(self, starts: Array | None) -> Data:
         """The space as the core reads it; starting rows set the scale of unbounded variables."""
+        return {"variables": self.n, "groups": list(self._groups)}
 
     @abstractmethod
     def _rows(self, points: Any, name: str = "points") -> Array:
@@ -51,7 +62,13 @@ class Space(ABC):
 
     def _decoded(self, coordinates: Array) -> Array:
         """The nearest rows of the space to a model's samples."""
-        return coordinates
+        return _core.decode(
+            np.ascontiguousarray(coordinates), self._data(None), self._layout() | self._raw_dtype()
+        )
+
+    def _each(self, rows: Array) -> Iterable[Any]:
+        """The points of a matrix, one by one and each in memory of its own."""
+        return (self._points(row.copy()) for row in rows)
 
     def _points(self, rows: Array) -> Any:
         """The core's row or rows as the user's point or points."""

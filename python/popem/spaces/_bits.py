@@ -1,9 +1,11 @@
 """Strings of zeros and ones."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._checks import whole
 from .._types import Array, Data
 from ._base import Space
 
@@ -34,8 +36,8 @@ class Bits(Space):
         dtype = "" if self.dtype == np.int64 else f", dtype={self.dtype.name!r}"
         return f"Bits({self.n}{dtype})"
 
-    def _data(self, starts: Array | None) -> Data:
-        return {"variables": self.n}
+    def _size(self) -> float:
+        return 2.0**self.n if self.n < 1000 else math.inf
 
     def _rows(self, points: Any, name: str = "points") -> Array:
         array = self._matrix(points, name)
@@ -49,3 +51,35 @@ class Bits(Space):
 
     def _points(self, rows: Array) -> Any:
         return rows.astype(self.dtype, copy=False)
+
+
+class Subset(Bits):
+    """A boolean mask over `n` items, safe for indexing, with `min_size` to `max_size` of them set."""
+
+    def __init__(self, n: int, *, min_size: int = 1, max_size: int | None = None) -> None:
+        super().__init__(n, dtype=bool)
+        self.min_size = whole("min_size", min_size, 0, self.n)
+        self.max_size = (
+            self.n if max_size is None else min(whole("max_size", max_size, self.min_size), self.n)
+        )
+        if (self.min_size, self.max_size) != (0, self.n):
+            self._groups = [{"start": 0, "end": self.n, "sizes": (self.min_size, self.max_size)}]
+
+    def __repr__(self) -> str:
+        return f"Subset({self.n}, min_size={self.min_size}, max_size={self.max_size})"
+
+    def _size(self) -> float:
+        sizes = range(self.min_size, self.max_size + 1)
+        if len(sizes) > 64 or any(min(size, self.n - size) > 32 for size in sizes):
+            return math.inf
+        return float(sum(math.comb(self.n, size) for size in sizes))
+
+    def _data(self, starts: Array | None) -> Data:
+        return super()._data(starts) | {"size": self._size()}
+
+    def _rows(self, points: Any, name: str = "points") -> Array:
+        rows = super()._rows(points, name)
+        for size in np.unique(np.count_nonzero(rows, axis=1)):
+            if not self.min_size <= size <= self.max_size:
+                raise ValueError(f"{name} must lie in {self!r}, but one has {size} items")
+        return rows

@@ -1,5 +1,6 @@
-"""Vectors of floats, with or without bounds."""
+"""Vectors of floats, and the base that they share with every space but bits."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,17 +14,12 @@ if TYPE_CHECKING:
 
 #: No search goes further from zero than this.
 HORIZON = 1e100
+#: The kinds of variable, as the core numbers them.
+REAL, ORDERED, LABEL = range(3)
 
 
-class Reals(Space):
-    """`n` floats within bounds, ends included.
-
-    A bound is a scalar, has length `n`, or is None. `log` marks all or some variables to be
-    searched on a logarithmic scale, and needs their lower bounds to be above 0. Without bounds,
-    the search starts within 2 of the origin or, given `x0`, on the scale of its entries.
-    """
-
-    _is_discrete = False
+class Box(Space):
+    """The spaces that the core holds as floats within bounds."""
 
     def __init__(
         self,
@@ -40,6 +36,23 @@ class Reals(Space):
         self._refuse(~(self.lower <= self.upper), "needs lower <= upper")
         self._refuse((self.lower > HORIZON) | (self.upper < -HORIZON), f"lies past {HORIZON}")
         self._refuse(self.log & (self.lower <= 0), "is log-scaled, so it needs lower > 0")
+
+    @cached_property
+    def _kinds(self) -> Array:
+        return np.full(self.n, REAL, np.uint8)
+
+    @cached_property
+    def _is_real(self) -> bool:  # type: ignore[override]
+        return not self._kinds.any()
+
+    @cached_property
+    def _is_discrete(self) -> bool:  # type: ignore[override]
+        return bool(self._kinds.all())
+
+    def _size(self) -> float:
+        widths = self.upper - self.lower
+        with np.errstate(over="ignore"):
+            return float(np.where(self._kinds, widths + 1, np.where(widths > 0, np.inf, 1)).prod())
 
     def __repr__(self) -> str:
         options = {"lower": -np.inf, "upper": np.inf, "log": False}
@@ -72,13 +85,11 @@ class Reals(Space):
         """Points in the coordinates that models see."""
         return np.log(rows, out=rows.copy(), where=self.log) if self.log.any() else rows
 
-    def _decoded(self, coordinates: Array) -> Array:
-        rows = np.exp(coordinates.clip(None, 230), out=coordinates.copy(), where=self.log)
-        return np.clip(rows.clip(-HORIZON, HORIZON), self.lower, self.upper)
-
     def _box(self, starts: Array | None) -> tuple[Floats, Floats]:
         """The corner and the sides of the box where a search starts, in search coordinates."""
-        low, high = self._coordinates(self.lower), self._coordinates(self.upper)
+        # Each whole number owns the stretch that rounds to it.
+        half = 0.5 * (self._kinds != REAL)
+        low, high = self._coordinates(self.lower) - half, self._coordinates(self.upper) + half
         is_bounded = (low >= -HORIZON) & (high <= HORIZON)
         if is_bounded.all():
             return low, high - low
@@ -97,11 +108,15 @@ class Reals(Space):
         origin, span = self._box(starts)
         arrays = {"lower": self.lower, "upper": self.upper, "origin": origin, "span": span}
         logs = np.flatnonzero(self.log).astype(np.uint32).tobytes()
-        return {"variables": self.n, "logs": logs} | {k: v.tobytes() for k, v in arrays.items()}
+        kinds = b"" if self._is_real else self._kinds.tobytes()
+        data = super()._data(starts) | {"logs": logs, "kinds": kinds, "size": self._size()}
+        return data | {name: array.tobytes() for name, array in arrays.items()}
 
     def _rows(self, points: Any, name: str = "points") -> Array:
         rows = np.require(self._matrix(points, name), np.float64, "CA")
         inside = (self.lower <= rows) & (rows <= self.upper) & (np.abs(rows) <= HORIZON)
+        if not self._is_real and (broken := (rows != rows.round()) & (self._kinds != REAL)).any():
+            raise ValueError(f"{name} must be whole numbers, not {rows[broken][0]}")
         if not inside.all():
             row, i = np.argwhere(~inside)[0]
             raise ValueError(
@@ -109,6 +124,15 @@ class Reals(Space):
                 f"[{max(self.lower[i], -HORIZON)}, {min(self.upper[i], HORIZON)}]"
             )
         return rows
+
+
+class Reals(Box):
+    """`n` floats within bounds, ends included.
+
+    A bound is a scalar, has length `n`, or is None. `log` marks all or some variables to be
+    searched on a logarithmic scale, and needs their lower bounds to be above 0. Without bounds,
+    the search starts within 2 of the origin or, given `x0`, on the scale of its entries.
+    """
 
 
 def _brief(values: Array) -> str:

@@ -5,7 +5,7 @@ use numpy::{PyArray, PyArray1, PyArray2, PyArrayMethods};
 use popem_core::cpu::SIMD;
 use popem_core::evaluator::Batch;
 use popem_core::search::Searchable;
-use popem_core::{Points, bits};
+use popem_core::{Points, Space, bits};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pythonize::pythonize;
@@ -159,4 +159,29 @@ pub fn to_matrix<'py>(
         true => layout.matrix(py, crate::host::parse::<Points<u64>>(points)?.genes()),
         false => layout.matrix(py, crate::host::parse::<Points<f64>>(points)?.genes()),
     })
+}
+
+/// The nearest points of a space to a matrix of search coordinates.
+#[pyfunction]
+pub fn decode<'py>(
+    matrix: &Bound<'py, PyAny>,
+    space: &Bound<PyAny>,
+    layout: &Bound<PyAny>,
+) -> PyResult<Bound<'py, PyAny>> {
+    fn decoded<'py, G: Convert>(
+        matrix: &Bound<'py, PyAny>,
+        space: &Space,
+        layout: Layout,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let mut points = G::read(matrix, layout.variables)?;
+        space.decode(points.genes_mut());
+        Ok(layout.matrix(matrix.py(), points.genes()))
+    }
+    let (space, layout): (Space, Layout) =
+        (crate::host::parse(space)?, crate::host::parse(layout)?);
+    if layout.packed {
+        decoded::<u64>(matrix, &space, layout)
+    } else {
+        decoded::<f64>(matrix, &space, layout)
+    }
 }

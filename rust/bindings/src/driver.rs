@@ -86,9 +86,21 @@ impl Driver {
     }
 
     /// `values` are in the search's sign.
-    fn tell(&mut self, matrix: &Bound<PyAny>, values: PyReadonlyArray1<f64>) -> PyResult<()> {
+    fn tell(
+        &mut self,
+        matrix: &Bound<PyAny>,
+        values: PyReadonlyArray1<f64>,
+        violations: Option<PyReadonlyArray1<f64>>,
+    ) -> PyResult<()> {
         self.tick();
-        let scores = values.as_slice()?.iter().map(|&value| Score::new(value)).collect();
+        let mut scores: Vec<_> =
+            values.as_slice()?.iter().map(|&value| Score::new(value)).collect();
+        if let Some(violations) = violations {
+            scores
+                .iter_mut()
+                .zip(violations.as_slice()?)
+                .for_each(|(score, &violation)| score.violation = violation);
+        }
         either!(&mut self.inner, driver => {
             let points = Convert::read(matrix, self.layout.variables)?;
             host::raise(driver.tell(Batch { points, scores }, &self.cpu))
@@ -97,6 +109,11 @@ impl Driver {
 
     fn pending<'py>(&self, py: Python<'py>) -> Bound<'py, PyAny> {
         either!(&self.inner, driver => self.layout.matrix(py, driver.pending.genes()))
+    }
+
+    /// The latest feasible points of a noisy run, and their values in the search's sign.
+    fn recent<'py>(&self, py: Python<'py>) -> Scored<'py> {
+        either!(&self.inner, driver => self.layout.scored(py, driver.recent.as_ref().unwrap_or(&Batch::default())))
     }
 
     /// The distinct optima, best first, and their values in the search's sign.

@@ -6,13 +6,16 @@ use pyo3::prelude::*;
 
 use crate::arrays::{Convert, Layout};
 use crate::compiled::Compiled;
+use crate::constrained::Constrained;
 use crate::objective::Function;
 use crate::problems::Problem;
 use crate::{ByGene, either, host};
 
+pub(crate) type AnyEvaluator = ByGene<evaluator::Evaluator<u64>, evaluator::Evaluator<f64>>;
+
 #[pyclass(module = "popem._core")]
 pub struct Evaluator {
-    pub(crate) inner: ByGene<evaluator::Evaluator<u64>, evaluator::Evaluator<f64>>,
+    pub(crate) inner: AnyEvaluator,
     /// Python objectives keep the GIL: taking it back for each call would cost far more.
     pub needs_gil: bool,
 }
@@ -63,14 +66,24 @@ impl Evaluator {
     fn values<'py>(&mut self, matrix: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyArray1<f64>>> {
         let variables = matrix.cast::<PyUntypedArray>()?.shape()[1];
         let scores = either!(&mut self.inner, evaluator => {
-            host::raise(evaluator.recheck(Convert::read(matrix, variables)?, &host::cpu(None)))?.scores
+            let points = Convert::read(matrix, variables)?;
+            let is_brief = self.needs_gil || points.len() == 1;
+            let score = || evaluator.recheck(points, &host::cpu(None));
+            host::raise(if is_brief { score() } else { matrix.py().detach(score) })?.scores
         });
         Ok(PyArray1::from_iter(matrix.py(), scores.iter().map(|score| score.value)))
     }
 
     #[staticmethod]
     fn built_in(problem: &Problem, sign: f64) -> Self {
-        let evaluator = evaluator::Evaluator::new(Box::new(problem.inner.clone()), sign);
-        Self { inner: ByGene::Bits(evaluator), needs_gil: false }
+        Self { inner: problem.evaluator(sign), needs_gil: false }
+    }
+
+    /// Puts the objective under constraints.
+    fn constrain(&mut self, violations: Py<PyAny>, layout: &Bound<PyAny>) -> PyResult<()> {
+        let layout = host::parse(layout)?;
+        either!(&mut self.inner, evaluator => evaluator.wrap(|objective| Box::new(Constrained { objective, violations, layout })));
+        self.needs_gil = true;
+        Ok(())
     }
 }

@@ -55,7 +55,7 @@ impl<G: Convert> ForeignModel<G> for PythonModel {
     }
 }
 
-fn floats(vector: &Bound<PyAny>) -> PyResult<Vec<f64>> {
+pub fn floats(vector: &Bound<PyAny>) -> PyResult<Vec<f64>> {
     Ok(vector.cast::<PyArray1<f64>>()?.to_vec()?)
 }
 

@@ -3,6 +3,7 @@
 mod argument;
 mod arrays;
 mod compiled;
+mod constrained;
 mod driver;
 mod evaluator;
 mod foreign;
@@ -48,7 +49,7 @@ use both;
 mod _core {
     #[pymodule_export]
     use crate::{
-        arrays::{to_matrix, to_points},
+        arrays::{decode, to_matrix, to_points},
         driver::Driver,
         evaluator::Evaluator,
         host::simd_level,

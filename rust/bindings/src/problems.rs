@@ -1,33 +1,36 @@
-//! Built-in problems, called on their own.
+//! Built-in problems.
 
 use std::sync::Arc;
 
-use numpy::PyArray1;
-use popem_core::evaluator::Objective;
-use popem_core::problems::AnyProblem;
+use popem_core::evaluator::Evaluator;
+use popem_core::problems::{AnyProblem, Tour};
 use pyo3::prelude::*;
 
-use crate::arrays::Convert;
-use crate::host;
+use crate::evaluator::AnyEvaluator;
+use crate::{ByGene, host};
 
 #[pyclass(frozen, module = "popem._core")]
 pub struct Problem {
-    pub inner: Arc<AnyProblem>,
+    inner: ByGene<Arc<AnyProblem>, Arc<Tour>>,
+}
+
+impl Problem {
+    pub(crate) fn evaluator(&self, sign: f64) -> AnyEvaluator {
+        match &self.inner {
+            ByGene::Bits(problem) => ByGene::Bits(Evaluator::new(Box::new(problem.clone()), sign)),
+            ByGene::Floats(tour) => ByGene::Floats(Evaluator::new(Box::new(tour.clone()), sign)),
+        }
+    }
 }
 
 #[pymethods]
 impl Problem {
     #[new]
     fn new(data: &Bound<PyAny>) -> PyResult<Self> {
-        Ok(Self { inner: Arc::new(host::parse(data)?) })
-    }
-
-    fn values<'py>(&self, matrix: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyArray1<f64>>> {
-        let (py, points) = (matrix.py(), u64::read(matrix, self.inner.variables())?);
-        let (mut problem, mut scores) = (self.inner.clone(), Vec::new());
-        let mut score =
-            || problem.evaluate(&points, 0..points.len(), &mut scores, &host::cpu(None));
-        host::raise(if points.len() > 1 { py.detach(score) } else { score() })?;
-        Ok(PyArray1::from_iter(py, scores.iter().map(|score| score.value)))
+        let inner = match data.get_item("Tour") {
+            Ok(tour) => ByGene::Floats(Arc::new(host::parse(&tour)?)),
+            Err(_) => ByGene::Bits(Arc::new(host::parse(data)?)),
+        };
+        Ok(Self { inner })
     }
 }

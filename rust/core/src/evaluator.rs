@@ -25,6 +25,11 @@ pub enum Grain {
 pub trait Objective<G: Gene>: Send + Sync {
     fn grain(&self) -> Grain;
 
+    /// Hears of rows that are to be evaluated, in order, so that workers elsewhere can begin.
+    fn announce(&mut self, _points: &Points<G>, _rows: Range<usize>) -> Result<()> {
+        Ok(())
+    }
+
     /// Appends a score, in the user's sign, for each of `rows`. After an error, those finished stay.
     fn evaluate(
         &mut self,
@@ -127,6 +132,11 @@ impl<G: Gene> Evaluator<G> {
         Self { objective, sign, pace: 1 }
     }
 
+    /// Puts the objective inside another.
+    pub fn wrap(&mut self, wrap: impl FnOnce(Box<dyn Objective<G>>) -> Box<dyn Objective<G>>) {
+        self.objective = wrap(std::mem::replace(&mut self.objective, Box::new(Nothing)));
+    }
+
     pub fn landscape(&self) -> Option<&dyn Landscape> {
         self.objective.landscape()
     }
@@ -168,6 +178,25 @@ impl<G: Gene> Evaluator<G> {
             batch.scores[start..].iter_mut().for_each(|score| score.value = -score.value);
         }
         outcome
+    }
+}
+
+/// Holds an objective's place for a moment.
+struct Nothing;
+
+impl<G: Gene> Objective<G> for Nothing {
+    fn grain(&self) -> Grain {
+        Grain::Block
+    }
+
+    fn evaluate(
+        &mut self,
+        _: &Points<G>,
+        _: Range<usize>,
+        _: &mut Vec<Score>,
+        _: &Cpu,
+    ) -> Result<()> {
+        Err(crate::Error::invalid("there is no objective"))
     }
 }
 

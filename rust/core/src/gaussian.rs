@@ -156,6 +156,20 @@ impl Gaussian {
         next.refactor(level).then(|| *self = next).is_some()
     }
 
+    /// Raises the standard deviations of some coordinates to at least those given.
+    pub fn widen(&mut self, floors: impl Iterator<Item = (usize, f64)>, level: Level) {
+        let mut has_changed = false;
+        for (i, floor) in floors {
+            let least = (floor / self.sigma).powi(2);
+            let variance = &mut self.covariance.row_mut(self.diagonal_row(i))[i];
+            has_changed |= *variance < least;
+            *variance = variance.max(least);
+        }
+        if has_changed {
+            self.refactor(level);
+        }
+    }
+
     /// A gradient with respect to the standard normals.
     pub fn whiten_gradient(&self, gradient: &[f64]) -> Vec<f64> {
         match self.is_diagonal {

@@ -5,7 +5,7 @@ use fearless_simd::{f64x8, prelude::*, u64x8};
 const LN_2_HIGH: f64 = 6.931_471_803_691_238e-1;
 const LN_2_LOW: f64 = 1.908_214_929_270_587_7e-10;
 /// Adding this leaves a number's integer part in the low bits of the sum.
-const ROUNDER: f64 = 1.5 * (1_u64 << 52) as f64;
+pub const ROUNDER: f64 = 1.5 * (1_u64 << 52) as f64;
 
 /// 1 / k!, and 2 / (2 k + 1).
 const EXP_SERIES: [f64; 14] = {

@@ -14,6 +14,11 @@ pub trait Gene: bytemuck::Pod + Default + PartialEq + Send + Sync + std::fmt::De
 
     fn set(row: &mut [Self], variable: usize, value: f64);
 
+    /// The number of variables in a range that are 1.
+    fn count_ones(row: &[Self], range: Range<usize>) -> usize {
+        range.filter(|&i| Self::get(row, i) == 1.0).count()
+    }
+
     /// Visits the variables in which two rows differ.
     fn differences(a: &[Self], b: &[Self], visit: impl FnMut(usize));
 }
@@ -30,6 +35,11 @@ impl Gene for u64 {
     fn set(row: &mut [u64], variable: usize, value: f64) {
         let (word, place) = (&mut row[variable / 64], variable % 64);
         *word = *word & !(1 << place) | u64::from(value != 0.0) << place;
+    }
+
+    /// A packed row holds one group at most, which covers it.
+    fn count_ones(row: &[u64], _range: Range<usize>) -> usize {
+        row.iter().map(|word| word.count_ones() as usize).sum()
     }
 
     fn differences(a: &[u64], b: &[u64], mut visit: impl FnMut(usize)) {

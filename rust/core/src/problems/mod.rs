@@ -1,4 +1,4 @@
-//! Built-in objectives on bits. To add one: write its file, and name it in the registry below.
+//! Built-in objectives. To add one: write its file, and name it in the registry below.
 
 mod adjacency;
 mod clauses;
@@ -7,6 +7,7 @@ mod landscape;
 mod nk;
 mod pairwise;
 mod runs;
+mod tour;
 mod unitation;
 
 use std::ops::Range;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 pub use clauses::{Clauses, ClausesData};
 use fearless_simd::Level;
 pub use landscape::{Landscape, Peak, Walk};
+pub use tour::Tour;
 
 use crate::evaluator::{Grain, Objective, score_in_blocks};
 use crate::registry::registry;

@@ -146,7 +146,7 @@ impl<G: Modelled> Strategy<G> for Annealing<G> {
                 self.steps = self.steps.saturating_mul(2);
             }
         }
-        if !context.space.is_packed() {
+        if context.space.is_real() {
             let surplus = successes - ACCEPTANCE * batch.len() as f64;
             let change = 0.3 * surplus / (batch.len() as f64).sqrt().max(1.0);
             self.chain.log_stretch = (self.chain.log_stretch + change).clamp(-230.0, 230.0);
@@ -163,6 +163,9 @@ impl<G: Modelled> Strategy<G> for Annealing<G> {
     }
 
     fn walk(&mut self, landscape: &dyn Landscape, limit: usize, context: Context) -> Option<Trip> {
+        if !context.space.is_free_bits() {
+            return None;
+        }
         let (variables, mut rng) = (context.space.variables, context.key.rng());
         let start = match &self.cooling {
             None if self.chain.best.is_empty() => Some(context.space.random_points(1, &mut rng)),

@@ -13,6 +13,9 @@ use crate::points::fingerprint;
 use crate::score::Summary;
 use crate::{Context, Cpu, Gene, Key, Points, Result, Score, Space, packed};
 
+/// The most memory for recent points, in words, but for a factor of 2.
+const RECENT_GENES: usize = 1 << 19;
+
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
 pub struct Driver<G: Searchable> {
@@ -26,6 +29,8 @@ pub struct Driver<G: Searchable> {
     logs: bool,
     /// Present when every best point is wanted.
     archive: Option<Archive<G>>,
+    /// Present under noise: the latest feasible points, from which a recommendation is made.
+    pub recent: Option<Batch<G>>,
     #[serde(default)]
     pub(super) progress: Progress<G>,
     /// Asked by a run, oldest first.
@@ -173,6 +178,14 @@ impl<G: Searchable> Driver<G> {
         Ok(Report { progress, model, gaussian, last_row, logged, records: self.records.clone() })
     }
 
+    /// The value that a target is held against: under noise, a generation's mean and no lucky point.
+    pub(super) fn standing(&self) -> Option<f64> {
+        match self.recent {
+            Some(_) => lock(&self.records).latest.map(|row| row.mean),
+            None => Some(self.progress.best.value).filter(|_| self.progress.best.is_valid()),
+        }
+    }
+
     pub(super) fn ask_key(&self) -> Key {
         Key::new(self.seed).with(0).with(self.progress.asks)
     }
@@ -223,6 +236,17 @@ impl<G: Searchable> Driver<G> {
                 .chunks(batch.points.width())
                 .zip(scores)
                 .for_each(|(point, &score)| self.consider(point, score));
+        }
+        if let Some(recent) = &mut self.recent {
+            let valid: Vec<_> =
+                rows.filter(|&row| batch.scores[row].is_valid()).map(|row| row as u32).collect();
+            recent.append(batch.gather(&valid));
+            let wanted = (self.progress.evaluations as usize / 6)
+                .clamp(8, (RECENT_GENES / batch.points.width()).max(8));
+            if recent.len() > 2 * wanted {
+                *recent = recent
+                    .gather(&Vec::from_iter((recent.len() - wanted) as u32..recent.len() as u32));
+            }
         }
         if self.logs {
             lock(&self.records).add_evaluations(genes, scores, self.space.variables);

@@ -47,7 +47,8 @@ registry! {
     FloatStrategy: dyn Strategy<f64> {
         Em(Em<f64>),
         Annealing(Annealing<f64>),
-        Evolution(reals::Evolution),
+        Pyramid(pyramid::Pyramid<f64>),
+ Evolution(reals::Evolution),
         Portfolio(reals::Lanes<reals::Portfolio>),
         Niching(reals::Lanes<reals::Niching>),
         Descents(reals::Lanes<reals::Descents>),

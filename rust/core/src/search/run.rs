@@ -37,7 +37,7 @@ impl<G: Searchable> Driver<G> {
     /// Why the run should end now, if it should.
     pub fn stop(&self, limits: Limits, budget: &Budget) -> Option<Stop> {
         let progress = &self.progress;
-        let is_met = |target| progress.best.is_valid() && progress.best.value >= target;
+        let is_met = |target| self.standing() >= Some(target);
         let (on_target, between_batches) = (limits.target.is_some_and(is_met), self.is_idle());
         let is_spent = limits.max_evals.is_some_and(|most| progress.evaluations >= most);
         // A batch is always finished, so that the result is the same however it was shared out.
@@ -121,7 +121,7 @@ impl<G: Searchable> Driver<G> {
         budget: &mut Budget,
         cpu: &Cpu,
     ) -> Result<bool> {
-        let is_free = self.is_idle() && self.starts.is_empty();
+        let is_free = self.is_idle() && self.starts.is_empty() && self.recent.is_none();
         let Some(landscape) = evaluator.landscape().filter(|_| is_free) else { return Ok(false) };
         let context = Context { space: &self.space, cpu, key: self.ask_key() };
         let Some(trip) = self.strategy.walk(landscape, budget.evaluations_left(), context) else {

@@ -1,9 +1,10 @@
 //! The coordinates of the searches on reals: free variables only, each in units of its span.
+//! Whole numbers are axes too, which the space rounds.
 
 use serde::{Deserialize, Serialize};
 
 use crate::random::{Draw, Rng};
-use crate::space::HORIZON;
+use crate::space::{HORIZON, Kind};
 use crate::{Space, packed};
 
 /// The width of the bend at a bound, and how far its vertex lies outside: that far, so that the
@@ -25,8 +26,9 @@ pub struct Frame {
 pub struct Axis {
     variable: u32,
     /// 1 where the end is a bound, and not the horizon.
-    pub has_lower: u16,
-    pub has_upper: u16,
+    pub has_lower: u8,
+    pub has_upper: u8,
+    kind: u16,
     pub unit: f64,
     pub lower: f64,
     pub upper: f64,
@@ -46,23 +48,51 @@ impl Frame {
             } else {
                 HORIZON
             };
-            let (lower, upper) =
-                (lower[variable].max(-HORIZON) / unit, upper[variable].min(reach) / unit);
+            // Each whole number owns the stretch that rounds to it.
+            let (kind, half) =
+                (space.kind(variable) as u16, 0.5 * f64::from(space.kind(variable) != Kind::Real));
+            let (lower, upper) = (
+                (lower[variable].max(-HORIZON) - half) / unit,
+                (upper[variable].min(reach) + half) / unit,
+            );
             let [has_lower, has_upper] = [space.lower[variable], space.upper[variable]]
-                .map(|end| u16::from(end.abs() <= HORIZON));
+                .map(|end| u8::from(end.abs() <= HORIZON));
             let origin = space.origin[variable] / unit;
-            Axis { variable: variable as u32, has_lower, has_upper, unit, lower, upper, origin }
+            Axis {
+                variable: variable as u32,
+                has_lower,
+                has_upper,
+                kind,
+                unit,
+                lower,
+                upper,
+                origin,
+            }
         };
         let mut axes: Vec<_> =
-            (0..space.variables).filter(|&i| space.span[i] > 0.0).map(axis).collect();
+            (0..space.variables).filter(|&i| space.lower[i] < space.upper[i]).map(axis).collect();
+        axes.sort_by_key(|axis| axis.kind);
         if axes.is_empty() {
             axes.push(axis(0));
         }
-        Self { axes, template: space.origin.clone() }
+        Self {
+            axes,
+            template: space
+                .origin
+                .iter()
+                .zip(&space.span)
+                .map(|(origin, span)| origin + span / 2.0)
+                .collect(),
+        }
     }
 
     pub fn axes(&self) -> &[Axis] {
         &self.axes
+    }
+
+    /// The number of axes up to and including those of a kind; they come in the order of `Kind`.
+    pub fn count_up_to(&self, kind: Kind) -> usize {
+        self.axes.partition_point(|axis| axis.kind <= kind as u16)
     }
 
     pub fn dimension(&self) -> usize {
@@ -131,6 +161,10 @@ impl Frame {
 impl Axis {
     pub fn variable(&self) -> usize {
         self.variable as usize
+    }
+
+    pub fn kind(&self) -> Kind {
+        [Kind::Real, Kind::Ordered, Kind::Label][usize::from(self.kind)]
     }
 
     pub fn clamp(&self, x: f64) -> f64 {

@@ -3,9 +3,11 @@
 //! Models and strategies work in *search coordinates*: the user's own, except that a log-scaled
 //! variable is replaced by its logarithm.
 
+mod discrete;
 mod frame;
 mod mutation;
 
+pub use discrete::Kind;
 pub use frame::{Axis, Frame};
 pub use mutation::Mutation;
 use serde::{Deserialize, Serialize};
@@ -33,6 +35,12 @@ pub struct Space {
     /// The log-scaled variables.
     #[serde(with = "packed")]
     pub logs: Vec<u32>,
+    /// Each variable's `Kind`, by its index; empty if all are real.
+    #[serde(with = "packed")]
+    kinds: Vec<u8>,
+    groups: Vec<discrete::Group>,
+    /// The number of points, unless they are all the strings of bits.
+    size: Option<f64>,
 }
 
 impl Space {
@@ -44,47 +52,16 @@ impl Space {
         self.lower.is_empty()
     }
 
-    /// Whether every string of bits is a point.
-    pub fn is_free_bits(&self) -> bool {
-        self.is_packed()
-    }
-
-    /// The number of points, which may round or be infinite.
-    pub fn size(&self) -> f64 {
-        match self.is_packed() {
-            true => (self.variables as f64).exp2(),
-            false if self.lower == self.upper => 1.0,
-            false => f64::INFINITY,
-        }
-    }
-
-    /// The number of values of a discrete variable.
-    pub fn options(&self, _variable: usize) -> usize {
-        2
-    }
-
-    /// Every argument pair that `change` takes.
-    pub fn single_changes(&self) -> Vec<[u32; 2]> {
-        let changes = |i| (0..self.options(i) as u32 - 1).map(move |other| [i as u32, other]);
-        (0..self.variables).flat_map(changes).collect()
-    }
-
-    /// Gives a discrete variable the one of its other values with this index.
-    pub fn change<G: Gene>(&self, row: &mut [G], variable: usize, other: usize) {
-        let value = (G::get(row, variable) as usize + 1 + other) % self.options(variable);
-        G::set(row, variable, value as f64);
-    }
-
-    pub fn repair<G: Gene>(&self, _row: &mut [G], _changed: &[u32], _rng: &mut Rng) {}
-
     /// Fills `row` uniformly from the starting box, in search coordinates.
     pub fn randomize<G: Gene>(&self, row: &mut [G], rng: &mut Rng) {
         if self.is_packed() {
-            return crate::bits::randomize(bytemuck::cast_slice_mut(row), self.variables, rng);
+            crate::bits::randomize(bytemuck::cast_slice_mut(row), self.variables, rng);
         }
         for (i, (origin, span)) in self.origin.iter().zip(&self.span).enumerate() {
-            G::set(row, i, origin + span * rng.uniform());
+            let x = origin + span * rng.uniform();
+            G::set(row, i, if self.kind(i) == Kind::Real { x } else { x.round() });
         }
+        self.groups.iter().for_each(|group| group.randomize(row, rng));
     }
 
     pub fn random_points<G: Gene>(&self, count: usize, rng: &mut Rng) -> Points<G> {
@@ -100,7 +77,13 @@ impl Space {
             for ((x, lower), upper) in row.iter_mut().zip(&self.lower).zip(&self.upper) {
                 *x = x.clamp(-HORIZON, HORIZON).max(*lower).min(*upper);
             }
+            for (x, &kind) in row.iter_mut().zip(&self.kinds) {
+                // Bounds keep whole numbers below 2^51, where this rounds, and never to -0.
+                *x =
+                    if kind == 0 { *x } else { (*x + crate::math::ROUNDER) - crate::math::ROUNDER };
+            }
         }
+        self.repair_all(rows);
     }
 
     /// Turns points of the space into search coordinates.
@@ -117,7 +100,9 @@ impl Space {
         }
         (0..self.variables).any(|i| {
             let (a, b) = (G::get(a, i), G::get(b, i));
-            (a - b).abs() > 1e-9 * a.abs().max(1e-3 * self.span[i])
+            a != b
+                && (self.kind(i) != Kind::Real
+                    || (a - b).abs() > 1e-9 * a.abs().max(1e-3 * self.span[i]))
         })
     }
 

@@ -20,7 +20,8 @@ pub struct Evolution {
     population: usize,
     /// What a generation must count at least, for rules with a population of one.
     generation: usize,
-    /// The factor on the population at each restart (IPOP).
+    /// The factor on the population at each restart (IPOP). With 0, as under noise, a run goes on
+    /// for as long as it can.
     growth: usize,
     is_diagonal: bool,
     /// The first run's mean and standard deviations, in search coordinates.
@@ -168,7 +169,13 @@ impl Strategy<f64> for Evolution {
         state.scores.clear();
         state.is_own.clear();
 
-        let Some(state) = self.state.as_mut().filter(|state| state.run.is_done) else { return };
+        let Some(state) = self
+            .state
+            .as_mut()
+            .filter(|state| if self.growth == 0 { state.run.is_broken } else { state.run.is_done })
+        else {
+            return;
+        };
         let mean = state.frame.random(0.1, &mut context.key.rng());
         let gaussian = Gaussian::new(mean, &state.frame.locate(&self.scales), self.is_diagonal);
         let ended = std::mem::replace(&mut state.run, Run::new(gaussian, self.rule.clone()));
@@ -176,7 +183,7 @@ impl Strategy<f64> for Evolution {
             state.champion = Some((ended.best, ended.gaussian));
         }
         if self.population * self.growth * context.space.variables.max(16) <= MOST_ENTRIES {
-            self.population *= self.growth;
+            self.population *= self.growth.max(1);
         }
     }
 

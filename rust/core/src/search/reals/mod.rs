@@ -1,15 +1,17 @@
-//! Strategies for real variables. All of them work in the coordinates of a `Frame`.
+//! Strategies for real variables, alone or among whole numbers. All of them work in the coordinates of a `Frame`.
 
 mod cma;
 mod coordinates;
 mod descents;
 mod elitist;
 mod evolution;
+mod labels;
 mod lanes;
 mod newton;
 mod niching;
 mod portfolio;
 mod run;
+mod sweep;
 mod valleys;
 mod xnes;
 

@@ -1,4 +1,5 @@
 //! Descent on a quadratic model: L-BFGS on finite differences, projected onto the bounds.
+//! It leaves whole numbers as they are.
 
 use std::collections::VecDeque;
 
@@ -10,7 +11,7 @@ use super::loss;
 use crate::Score;
 use crate::matrix::{add_scaled, dot};
 use crate::random::Rng;
-use crate::space::{Axis, Frame};
+use crate::space::{Axis, Frame, Kind};
 
 const MOST_PAIRS: usize = 100;
 const MOST_ENTRIES: usize = 1 << 20;
@@ -94,9 +95,9 @@ impl Newton {
     }
 
     fn absorb_gradient(&mut self, scores: &[Score], frame: &Frame) {
-        let (n, mut gradient) = (self.position.len(), Vec::new());
+        let (n, mut gradient) = (frame.count_up_to(Kind::Real), Vec::new());
 
-        for (i, (axis, &x)) in frame.axes().iter().zip(&self.position).enumerate() {
+        for (i, (axis, &x)) in frame.axes().iter().zip(&self.position).enumerate().take(n) {
             let [a, b] = [0, 1].map(|side| self.offset(axis, x, side));
             let mut slope = (loss(scores[i]) - self.loss) / a;
             if self.is_central {
@@ -106,6 +107,7 @@ impl Newton {
             let is_blocked = x <= axis.lower && slope > 0.0 || x >= axis.upper && slope < 0.0;
             gradient.push(if is_blocked || !slope.is_finite() { 0.0 } else { slope });
         }
+        gradient.resize(self.position.len(), 0.0);
         let step = std::mem::take(&mut self.step);
         let change: Vec<_> =
             gradient.iter().zip(&self.gradient).map(|(new, old)| new - old).collect();
@@ -226,10 +228,10 @@ impl Line {
 }
 
 impl Rounds for Newton {
-    fn plan(&mut self, _frame: &Frame, _level: Level, _rng: &mut Rng) -> usize {
+    fn plan(&mut self, frame: &Frame, _level: Level, _rng: &mut Rng) -> usize {
         match self.phase {
             Phase::Start => 1,
-            Phase::Gradient => self.position.len() * (1 + usize::from(self.is_central)),
+            Phase::Gradient => frame.count_up_to(Kind::Real) * (1 + usize::from(self.is_central)),
             Phase::Line(_) => self.width,
             Phase::Done => 0,
         }
@@ -239,7 +241,8 @@ impl Rounds for Newton {
         position.copy_from_slice(&self.position);
         match &self.phase {
             Phase::Gradient => {
-                let (i, side) = (index % position.len(), index / position.len());
+                let reals = frame.count_up_to(Kind::Real);
+                let (i, side) = (index % reals, index / reals);
                 position[i] += self.offset(&frame.axes()[i], position[i], side);
             }
             Phase::Line(line) => {

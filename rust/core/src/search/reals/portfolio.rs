@@ -11,7 +11,9 @@ use super::coordinates::Coordinates;
 use super::lanes::{Plan, Rounds, Scene};
 use super::newton::Newton;
 use super::run::CmaRounds;
+use super::sweep::Sweep;
 use crate::random::Draw;
+use crate::space::{self, Frame};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum Kind {
@@ -49,6 +51,11 @@ enum Search {
     Newton(Box<Newton>),
     Coordinates(Box<Coordinates>),
     Cma(Box<CmaRounds>),
+    Sweep(Box<Sweep>),
+}
+
+fn is_mixed(frame: &Frame) -> bool {
+    frame.count_up_to(space::Kind::Real) < frame.dimension()
 }
 
 impl Portfolio {
@@ -90,7 +97,7 @@ impl Plan for Portfolio {
         });
         let (kind, search) = if self.jobs == 0 || scene.record.is_lead {
             (Kind::Opening, Search::Newton(Newton::new(best, scene.batch_size).into()))
-        } else if self.jobs == 1 {
+        } else if self.jobs == 1 && !is_mixed(scene.frame) {
             (Kind::Opening, Search::Coordinates(Coordinates::new(best).into()))
         } else {
             let lag = |&(kind, share): &(Kind, f64)| {
@@ -112,6 +119,7 @@ impl Plan for Portfolio {
             Search::Newton(search) => search.as_mut(),
             Search::Coordinates(search) => search.as_mut(),
             Search::Cma(search) => search.as_mut(),
+            Search::Sweep(search) => search.as_mut(),
         }
     }
 
@@ -124,12 +132,33 @@ impl Plan for Portfolio {
                 );
                 true
             }
+            // Among whole numbers, descent takes turns between them and the reals.
+            Search::Newton(search)
+                if is_mixed(scene.frame) && (spent == 0 || search.trails(scene.record.score)) =>
+            {
+                job.search = Search::Sweep(
+                    Sweep::new(search.position.clone(), scene.frame, scene.rng).into(),
+                );
+                true
+            }
+            Search::Sweep(search) if spent == 0 && search.has_improved => {
+                job.search =
+                    Search::Newton(Newton::new(search.position.clone(), scene.batch_size).into());
+                true
+            }
+            Search::Cma(search)
+                if is_mixed(scene.frame) && (spent == 0 || search.trails(scene.record.score)) =>
+            {
+                job.search =
+                    Search::Sweep(Sweep::new(search.best.clone(), scene.frame, scene.rng).into());
+                true
+            }
             _ if spent == 0 => false,
             Search::Newton(search) => {
                 job.kind == Kind::Opening || !search.trails(scene.record.score)
             }
             Search::Cma(search) => !search.trails(scene.record.score),
-            Search::Coordinates(_) => true,
+            Search::Coordinates(_) | Search::Sweep(_) => true,
         };
         self.running[job.kind as usize] -= usize::from(!goes_on);
         goes_on

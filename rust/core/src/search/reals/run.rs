@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::cma::Cma;
 use super::elitist::{GaussianAdaptation, OnePlusOne};
+use super::labels::Labels;
 use super::lanes::Rounds;
 use super::xnes::Xnes;
 use crate::gaussian::{Draws, Gaussian};
 use crate::random::Rng;
 use crate::registry::registry;
-use crate::space::Frame;
+use crate::space::{Frame, Kind};
 use crate::{Score, packed};
 
 /// A full covariance takes too long to learn and to factor beyond this many variables.
@@ -58,7 +59,9 @@ pub struct Run {
     flat: usize,
     /// A running mean of how far the median falls short of the best ever.
     pub spread: f64,
+    /// Whether it has no more to gain, and whether it cannot even go on.
     pub is_done: bool,
+    pub is_broken: bool,
 }
 
 impl Run {
@@ -73,10 +76,18 @@ impl Run {
             flat: 0,
             spread: 0.0,
             is_done: false,
+            is_broken: false,
         }
     }
 
-    pub fn update(&mut self, draws: &Draws, scores: &[Score], is_own: &[bool], level: Level) {
+    /// Returns the rows, best first.
+    pub fn update(
+        &mut self,
+        draws: &Draws,
+        scores: &[Score],
+        is_own: &[bool],
+        level: Level,
+    ) -> Vec<u32> {
         let mut ranked: Vec<_> =
             scores.iter().map(|score| Reverse(score.rank())).zip(0..).collect();
         ranked.sort_unstable();
@@ -86,7 +97,7 @@ impl Run {
             Generation { draws, scores, ranking: &ranking, is_own, level },
         );
         let is_due = self.gaussian.is_due();
-        self.is_done |= is_due && !self.gaussian.refactor(level);
+        self.is_broken |= is_due && !self.gaussian.refactor(level);
 
         let at = |rank: usize| scores[ranking[rank] as usize];
         let (top, median) = (at(0), at(scores.len() / 2));
@@ -100,9 +111,11 @@ impl Run {
         self.flat = if is_flat { self.flat + 1 } else { 0 };
 
         let (n, count) = (self.gaussian.dimension() as f64, scores.len() as f64);
-        self.is_done |= self.flat as f64 > 5.0 + 10.0 * n.min(30.0) / count
-            || self.stagnant as f64 > 40.0 + (100.0 + 20.0 * n.min(100.0).powf(1.5)) / count
-            || (is_due || self.stagnant % 8 == 7) && self.has_collapsed();
+        self.is_broken |= (is_due || self.stagnant % 8 == 7) && self.has_collapsed();
+        self.is_done |= self.is_broken
+            || self.flat as f64 > 5.0 + 10.0 * n.min(30.0) / count
+            || self.stagnant as f64 > 40.0 + (100.0 + 20.0 * n.min(100.0).powf(1.5)) / count;
+        ranking
     }
 
     /// Whether the Gaussian has shrunk to the rounding of its mean, or grown past all use.
@@ -120,6 +133,7 @@ pub struct CmaRounds {
     pub run: Run,
     population: usize,
     draws: Draws,
+    labels: Labels,
     #[serde(with = "packed")]
     pub best: Vec<f64>,
 }
@@ -130,13 +144,19 @@ impl CmaRounds {
     }
 
     pub fn new(mut mean: Vec<f64>, sigma: f64, population: usize, frame: &Frame) -> Self {
-        let (best, scales) = (mean.clone(), vec![sigma; mean.len()]);
+        // With nothing but labels, the first axis carries an idle Gaussian.
+        let (best, ordered) = (mean.clone(), frame.count_up_to(Kind::Ordered));
+        let labels =
+            Labels::new(&frame.axes()[ordered..], &best[ordered..], (1.0 - 5.0 * sigma).max(0.0));
+        mean.truncate(ordered.max(1));
         frame.unfold(&mut mean);
+        let scales = vec![sigma; mean.len()];
         let gaussian = Gaussian::new(mean, &scales, scales.len() > MOST_FOR_FULL);
         Self {
             run: Run::new(gaussian, Cma::default().into()),
             population,
             draws: Draws::default(),
+            labels,
             best,
         }
     }
@@ -149,7 +169,7 @@ impl CmaRounds {
 }
 
 impl Rounds for CmaRounds {
-    fn plan(&mut self, _frame: &Frame, level: Level, rng: &mut Rng) -> usize {
+    fn plan(&mut self, frame: &Frame, level: Level, rng: &mut Rng) -> usize {
         if self.run.is_done {
             return 0;
         }
@@ -158,13 +178,21 @@ impl Rounds for CmaRounds {
         if self.population >= 2 * least && self.run.gaussian.scales().all(|scale| scale < 1e-3) {
             self.population = self.population * 3 / 4;
         }
+        // An integer keeps enough spread to try its neighbours now and then (CMA-ES with margin).
+        let integers = frame.count_up_to(Kind::Real)..frame.count_up_to(Kind::Ordered);
+        let least = 0.5 / (2.0 * (4.0 * integers.len() as f64).ln()).sqrt();
+        self.run.gaussian.widen(integers.map(|i| (i, least / frame.axes()[i].unit)), level);
+        self.labels.draw(self.population, rng);
         self.draws = self.run.gaussian.draw(self.population, level, rng);
         self.population
     }
 
     fn position(&self, index: usize, frame: &Frame, position: &mut [f64]) {
-        self.run.gaussian.position(self.draws.steps.row(index), position);
-        frame.fold(position);
+        let (ordered, numbers) =
+            (frame.count_up_to(Kind::Ordered), &mut position[..self.run.gaussian.dimension()]);
+        self.run.gaussian.position(self.draws.steps.row(index), numbers);
+        frame.fold(numbers);
+        self.labels.write(index, &frame.axes()[ordered..], &mut position[ordered..]);
     }
 
     fn absorb(&mut self, scores: &[Score], frame: &Frame, level: Level) {
@@ -176,6 +204,6 @@ impl Rounds for CmaRounds {
             self.position(top, frame, &mut best);
             self.best = best;
         }
-        self.run.update(&self.draws, scores, &vec![true; scores.len()], level);
+        self.labels.update(&self.run.update(&self.draws, scores, &vec![true; scores.len()], level));
     }
 }

@@ -1,0 +1,126 @@
+"""Whole numbers, options and orderings."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._checks import whole
+from .._types import Array
+from ._base import MAX_VARIABLES
+from ._reals import LABEL, ORDERED, Box
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+#: The core holds whole numbers as floats.
+_LARGEST = 10**15
+_MOST_OPTIONS = 100_000
+
+
+class Integers(Box):
+    """`n` ordered int64 values within bounds, ends included. A bound is a scalar or has length `n`."""
+
+    _row_dtype = "int64"
+
+    def __init__(self, n: int, *, lower: "ArrayLike", upper: "ArrayLike") -> None:
+        super().__init__(n, lower=lower, upper=upper)
+        for bound in self.lower, self.upper:
+            is_whole = (np.abs(bound) <= _LARGEST) & (bound == bound.round())
+            self._refuse(~is_whole, "needs whole bounds within 1e15 of zero")
+        self._kinds = np.full(self.n, ORDERED, np.uint8)
+
+
+class Choices(Box):
+    """Unordered options: `n` variables that each take one of `options`, or indices below `sizes`."""
+
+    _row_dtype = "int64"
+
+    def __init__(
+        self,
+        options: Iterable[Any] | None = None,
+        n: int = 1,
+        *,
+        sizes: Sequence[int] | None = None,
+    ) -> None:
+        if (options is None) == (sizes is None) or isinstance(options, str | set | frozenset | int):
+            raise TypeError("give a list of options, in a fixed order, or sizes=")
+        self.options = None if options is None else list(options)
+        counts = (
+            np.ravel(np.asarray(sizes)).tolist() if self.options is None else [len(self.options)]
+        )
+        self.sizes = np.array(
+            [whole("the number of options", count, 1, _MOST_OPTIONS) for count in counts]
+        )
+        super().__init__(len(counts) if self.options is None else n, lower=0, upper=self.sizes - 1)
+        self.sizes = np.resize(self.sizes, self.n)
+        self._kinds = np.full(self.n, LABEL, np.uint8)
+        if self.options is not None:
+            self._rows_are_points, self._table = False, _table_of(self.options)
+
+    def __repr__(self) -> str:
+        if self.options is None:
+            return f"Choices(sizes={np.array2string(self.sizes, separator=', ', threshold=8)})"
+        return f"Choices({self.options!r:.200}, n={self.n})"
+
+    def _points(self, rows: Array) -> Any:
+        return rows if self.options is None else self._table[rows.astype(np.intp, copy=False)]
+
+    def _index(self, value: Any, name: str) -> int:
+        for is_match in (
+            lambda option: option is value,
+            lambda option: type(option) is type(value) and np.array_equal(option, value),
+            lambda option: np.array_equal(option, value),
+        ):
+            for index, option in enumerate(self.options or ()):
+                if is_match(option):
+                    return index
+        raise ValueError(f"{name} must be among {self.options!r:.200}, not {value!r}")
+
+    def _indices(self, points: Any, name: str) -> Any:
+        """The same nesting, with indices for options; an option may itself be a sequence."""
+        if isinstance(points, np.ndarray):
+            points = points.tolist()
+        is_option = not isinstance(points, list | tuple) or any(
+            type(option) is type(points) and np.array_equal(option, points)
+            for option in self.options or ()
+        )
+        return (
+            self._index(points, name)
+            if is_option
+            else [self._indices(part, name) for part in points]
+        )
+
+    def _rows(self, points: Any, name: str = "points") -> Array:
+        return super()._rows(points if self.options is None else self._indices(points, name), name)
+
+
+def _table_of(options: list[Any]) -> Array:
+    """An array of the options themselves: objects, unless they are numbers or strings of one type."""
+    if len(set(map(type, options))) == 1 and isinstance(options[0], int | float | str | np.generic):
+        return np.array(options)
+    return np.fromiter(options, object, len(options))
+
+
+class Permutation(Box):
+    """An ordering of `range(n)`, as int64."""
+
+    _row_dtype = "int64"
+
+    def __init__(self, n: int) -> None:
+        super().__init__(n, lower=0, upper=whole("the number of items", n, 1, MAX_VARIABLES) - 1)
+        self._kinds = np.full(self.n, ORDERED, np.uint8)
+        self._groups = [{"start": 0, "end": self.n, "sizes": None}]
+
+    def __repr__(self) -> str:
+        return f"Permutation({self.n})"
+
+    def _size(self) -> float:
+        return float(math.factorial(self.n)) if self.n < 100 else math.inf
+
+    def _rows(self, points: Any, name: str = "points") -> Array:
+        rows = super()._rows(points, name)
+        if (np.sort(rows) != np.arange(self.n)).any():
+            raise ValueError(f"{name} must hold each of 0 to {self.n - 1} once")
+        return rows

@@ -1,0 +1,48 @@
+//! Any objective under the user's constraints.
+
+use std::ops::Range;
+
+use popem_core::evaluator::{Grain, Objective};
+use popem_core::{Cpu, Points, Result, Score};
+use pyo3::prelude::*;
+
+use crate::arrays::{Convert, Layout};
+use crate::{foreign, host};
+
+pub struct Constrained<G> {
+    pub objective: Box<dyn Objective<G>>,
+    /// From a matrix to each row's total violation.
+    pub violations: Py<PyAny>,
+    pub layout: Layout,
+}
+
+impl<G: Convert> Objective<G> for Constrained<G> {
+    fn grain(&self) -> Grain {
+        self.objective.grain()
+    }
+
+    fn announce(&mut self, points: &Points<G>, rows: Range<usize>) -> Result<()> {
+        self.objective.announce(points, rows)
+    }
+
+    /// Constraints go first: if one raises, no value of the objective has been paid for and lost.
+    fn evaluate(
+        &mut self,
+        points: &Points<G>,
+        rows: Range<usize>,
+        scores: &mut Vec<Score>,
+        cpu: &Cpu,
+    ) -> Result<()> {
+        let violations = host::call(|py| {
+            let matrix = self.layout.matrix(py, points.slice(rows.clone()));
+            foreign::floats(&self.violations.bind(py).call1((matrix,))?)
+        })?;
+        let start = scores.len();
+        let outcome = self.objective.evaluate(points, rows, scores, cpu);
+        scores[start..]
+            .iter_mut()
+            .zip(violations)
+            .for_each(|(score, violation)| score.violation += violation);
+        outcome
+    }
+}

@@ -1,0 +1,169 @@
+//! Whole-number variables, and the groups of them that must be subsets or permutations.
+
+use rand::seq::SliceRandom;
+use serde::{Deserialize, Serialize};
+
+use super::Space;
+use crate::points::fingerprint;
+use crate::random::{Draw, Rng};
+use crate::{Gene, Key};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Real,
+    /// A whole number whose order matters, and one that only names an option.
+    Ordered,
+    Label,
+}
+
+/// A run of variables under a joint rule.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Group {
+    start: usize,
+    end: usize,
+    /// The least and the most ones of a subset; without them, a permutation.
+    sizes: Option<(usize, usize)>,
+}
+
+impl Group {
+    pub(super) fn is_permutation(&self) -> bool {
+        self.sizes.is_none()
+    }
+
+    /// Makes the row obey the rule, by as little as it takes, and spares `kept` if it can.
+    fn repair<G: Gene>(&self, row: &mut [G], kept: &[u32], rng: &mut Rng) {
+        let range = self.start..self.end;
+        let Some((least, most)) = self.sizes else {
+            let mut seen = vec![false; range.len()];
+            let is_new = |value: f64| {
+                seen.get_mut(value as usize).is_some_and(|seen| !std::mem::replace(seen, true))
+                    && value >= 0.0
+            };
+            if range.clone().map(|i| G::get(row, i)).all(is_new) {
+                return;
+            }
+            // The values become their ranks.
+            let mut order: Vec<_> = range.collect();
+            order.shuffle(rng);
+            order.sort_by(|&a, &b| G::get(row, a).total_cmp(&G::get(row, b)));
+            return order
+                .into_iter()
+                .zip(0..)
+                .for_each(|(i, rank)| G::set(row, i, f64::from(rank)));
+        };
+        let size = G::count_ones(row, range.clone());
+        let (surplus, from) =
+            if size > most { (size - most, 1.0) } else { (least.saturating_sub(size), 0.0) };
+        if surplus > 0 {
+            let mut candidates: Vec<_> = range.filter(|&i| G::get(row, i) == from).collect();
+            candidates.shuffle(rng);
+            if kept.len() < 64 {
+                candidates.sort_by_key(|&i| kept.contains(&(i as u32)));
+            }
+            candidates[..surplus].iter().for_each(|&i| G::set(row, i, 1.0 - from));
+        }
+    }
+
+    pub(super) fn randomize<G: Gene>(&self, row: &mut [G], rng: &mut Rng) {
+        let mut order: Vec<_> = (self.start..self.end).collect();
+        order.shuffle(rng);
+        // Fair coins where the sizes allow them; otherwise any size that is allowed.
+        let size = self.sizes.map(|(least, most)| match G::count_ones(row, self.start..self.end) {
+            size if (least..=most).contains(&size) => size,
+            _ => least + rng.below(most - least + 1),
+        });
+        for (rank, i) in order.into_iter().enumerate() {
+            G::set(row, i, size.map_or(rank as f64, |size| f64::from(rank < size)));
+        }
+    }
+
+    /// Reverses a stretch, which suits tours; swaps its ends, which suits assignments; or moves
+    /// a few items across it, which suits schedules.
+    pub(super) fn rearrange(&self, row: &mut [f64], first: usize, rng: &mut Rng) {
+        let length = self.end - self.start;
+        let second = self.start + (first - self.start + 1 + rng.below(length - 1)) % length;
+        let stretch = &mut row[first.min(second)..=first.max(second)];
+        let (last, few) = (stretch.len() - 1, 1 + rng.below(3));
+        match rng.below(6) {
+            0 => stretch.swap(0, last),
+            1 => stretch.rotate_left(few.min(last)),
+            2 => stretch.rotate_right(few.min(last)),
+            _ => stretch.reverse(),
+        }
+    }
+}
+
+impl Space {
+    #[inline]
+    pub fn kind(&self, variable: usize) -> Kind {
+        match self.kinds.get(variable) {
+            None if !self.is_packed() => Kind::Real,
+            Some(0) => Kind::Real,
+            Some(1) => Kind::Ordered,
+            _ => Kind::Label,
+        }
+    }
+
+    pub fn is_real(&self) -> bool {
+        !self.is_packed() && self.kinds.is_empty()
+    }
+
+    /// Whether every string of bits is a point.
+    pub fn is_free_bits(&self) -> bool {
+        self.is_packed() && self.groups.is_empty()
+    }
+
+    /// The number of points, which may round or be infinite.
+    pub fn size(&self) -> f64 {
+        self.size.unwrap_or_else(|| (self.variables as f64).exp2())
+    }
+
+    /// The number of values of a discrete variable.
+    pub fn options(&self, variable: usize) -> usize {
+        if self.is_packed() {
+            2
+        } else {
+            (self.upper[variable] - self.lower[variable]) as usize + 1
+        }
+    }
+
+    /// Every argument pair that `change` takes.
+    pub fn single_changes(&self) -> Vec<[u32; 2]> {
+        let changes = |i| (0..self.options(i) as u32 - 1).map(move |other| [i as u32, other]);
+        (0..self.variables).flat_map(changes).collect()
+    }
+
+    pub(super) fn permutation_of(&self, variable: usize) -> Option<&Group> {
+        self.groups
+            .iter()
+            .find(|group| group.is_permutation() && (group.start..group.end).contains(&variable))
+    }
+
+    /// Gives a discrete variable the one of its other values with this index. In a permutation,
+    /// the value's holder gets the old one.
+    #[inline]
+    pub fn change<G: Gene>(&self, row: &mut [G], variable: usize, other: usize) {
+        let (old, lower) = (G::get(row, variable), self.lower.get(variable).unwrap_or(&0.0));
+        let new = lower + (((old - lower) as usize + 1 + other) % self.options(variable)) as f64;
+        let holder = |group: &Group| (group.start..group.end).find(|&i| G::get(row, i) == new);
+        if let Some(holder) = self.permutation_of(variable).and_then(holder) {
+            G::set(row, holder, old);
+        }
+        G::set(row, variable, new);
+    }
+
+    /// Makes a row obey its groups' rules, sparing the `changed` variables.
+    #[inline]
+    pub fn repair<G: Gene>(&self, row: &mut [G], changed: &[u32], rng: &mut Rng) {
+        self.groups.iter().for_each(|group| group.repair(row, changed, rng));
+    }
+
+    /// The same for whole rows, with choices that depend on each row alone.
+    pub(super) fn repair_all<G: Gene>(&self, rows: &mut [G]) {
+        if !self.groups.is_empty() {
+            for row in rows.chunks_exact_mut(self.variables.div_ceil(G::VARIABLES)) {
+                self.repair(row, &[], &mut Key::new(fingerprint(row)).rng());
+            }
+        }
+    }
+}
