@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import popem
 import pytest
-from popem import methods
+from conftest import served
 
 BITS = popem.Bits(12)
 REALS = popem.Reals(3, lower=-2, upper=3)
@@ -22,8 +22,7 @@ class Case(NamedTuple):
         return ((x - GOALS[self.space]) ** 2).sum(axis=-1)
 
     def keywords(self, given):
-        extra = {"gradient": lambda x: 2 * (x - GOALS[REALS])} if self.method == "langevin" else {}
-        return {"method": self.method, "max_evals": 4000, "seed": 0} | extra | given
+        return {"method": self.method, "max_evals": 4000, "seed": 0} | given
 
     def minimize(self, objective=None, space=None, **keywords):
         return popem.minimize(
@@ -31,12 +30,7 @@ class Case(NamedTuple):
         )
 
 
-CASES = [Case(None, space) for space in GOALS] + [
-    Case(name, space)
-    for space in GOALS
-    for name, kind in methods.BY_NAME.items()
-    if kind._serves(space) and name != "langevin"
-]
+CASES = [Case(name, space) for space in GOALS for name in served(space)]
 pytestmark = pytest.mark.parametrize(
     "case", CASES, ids=lambda c: f"{c.method}-{type(c.space).__name__}"
 )

@@ -5,16 +5,13 @@ import cmaes
 import numpy as np
 import popem
 import pytest
+from conftest import served
 from popem import methods, models
 from real_problems import niching_scores
 from scipy.optimize import rosen
 from scipy.stats import ortho_group
 
-REALS = popem.Reals(1)
-NAMES = [None] + [
-    name for name, kind in methods.BY_NAME.items() if kind._serves(REALS) and name != "langevin"
-]
-every_method = pytest.mark.parametrize("method", NAMES)
+every_method = pytest.mark.parametrize("method", served(popem.Reals(1)))
 
 
 def sphere(x):

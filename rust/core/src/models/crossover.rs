@@ -62,6 +62,10 @@ impl<G: Gene> Model<G> for Crossover<G> {
                 for ((mask, first), second) in child.iter_mut().zip(first).zip(second) {
                     *mask = first & *mask | second & !*mask;
                 }
+                if G::VARIABLES == 1 {
+                    let [first, second] = [first, second].map(bytemuck::cast_slice);
+                    context.space.cross_permutations(bytemuck::cast_slice_mut(child), first, second, rng);
+                }
             }
         })
     }

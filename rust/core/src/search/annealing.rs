@@ -12,8 +12,8 @@ use crate::random::Draw;
 use crate::space::Mutation;
 use crate::{Context, Points, Result, Score, Space};
 
-/// The first and last temperatures of a round, as shares of the typical loss of a move.
-const RELATIVE: Temperatures = Temperatures { hot: 0.5, cold: 0.03 };
+/// A round begins and ends at these multiples of these quantiles of the losses of moves.
+const RELATIVE: [(f64, f64); 2] = [(0.6, 0.05), (0.15, 0.005)];
 /// The share of accepted moves that the step on reals is steered to.
 const ACCEPTANCE: f64 = 0.25;
 
@@ -45,8 +45,8 @@ struct Chain<G: Modelled> {
     current: Batch<G>,
     best: Batch<G>,
     step: u64,
-    /// A running mean of the logarithms of losses.
-    log_loss: Option<f64>,
+    /// Running estimates of the quantiles of losses in `RELATIVE`.
+ losses: Option<[f64; 2]>,
     /// The logarithm of the factor on the mutation's step.
     log_stretch: f64,
     /// The gradient at the current point, in units of the spans; empty until it is known.
@@ -62,17 +62,18 @@ impl<G: Modelled> Annealing<G> {
         if score >= current || score.violation != current.violation || !loss.is_finite() {
             return score >= current;
         }
-        let log_loss = self.chain.log_loss.get_or_insert(loss.ln());
-        *log_loss += 0.05 * (loss.ln() - *log_loss);
+        for (estimate, (_, share)) in self.chain.losses.get_or_insert([loss; 2]).iter_mut().zip(RELATIVE) {
+            // Equal steps in the logarithm, in the ratio that holds the quantile still.
+            *estimate = if loss < *estimate { (0.6 * *estimate).max(loss) } else { (*estimate * (1.0 + 0.5 * share)).min(loss) };
+        }
         loss < self.temperature() * noise
     }
 
     fn temperature(&self) -> f64 {
         let progress = self.chain.step as f64 / self.steps as f64;
-        match self.temperatures {
-            Some(temperatures) => temperatures.at(progress),
-            None => RELATIVE.at(progress) * self.chain.log_loss.map_or(1e-100, f64::exp),
-        }
+        let [hot, cold] = self.chain.losses.unwrap_or([1e-100; 2]);
+        let relative = Temperatures { hot: RELATIVE[0].0 * hot, cold: RELATIVE[1].0 * cold };
+        self.temperatures.unwrap_or(relative).at(progress)
     }
 
     /// The current point, moved by the drift for a step of `size`.
