@@ -5,7 +5,7 @@ export VIRTUAL_ENV := $(CURDIR)/.venv
 export PYO3_PYTHON := $(BIN)/python
 SOURCES := Cargo.toml Cargo.lock pyproject.toml $(shell find rust -type f)
 
-.PHONY: run test lint bench wheel test-wheel
+.PHONY: run test lint bench wheel test-wheel docs
 
 run: .venv/built
 	$(BIN)/python examples/figure3.py
@@ -27,9 +27,15 @@ bench: .venv/built .venv/group-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 \
 		$(BIN)/pytest benches -q --benchmark-quiet $(ARGS)
 
-wheel: .venv/group-run
+# On Linux, Zig links against an old glibc, so that the wheel runs on any distribution.
+wheel: .venv/group-wheel
 	rm -rf dist
-	$(BIN)/maturin build --release --locked --out dist
+	$(BIN)/maturin sdist --out dist
+	PATH="$(BIN):$$PATH" maturin build --release --locked --out dist --target-dir target/wheel \
+		$(if $(filter Linux,$(shell uname)),--zig --compatibility manylinux2014)
+
+docs: .venv/built .venv/group-test
+	$(BIN)/python docs/reference.py > docs/api.md
 
 test-wheel: wheel
 	bash .ci/test-wheel

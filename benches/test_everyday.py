@@ -70,6 +70,8 @@ def by_catcma(loss, budget, seed):
 def by_nevergrad(loss, budget, seed):
     import nevergrad as ng
 
+    # Its metamodel calls float on an array of one element, which NumPy 2.4 refuses.
+    ng.optimization.metamodel.float = lambda value: np.asarray(value, np.float64).item()
     space = ng.p.Instrumentation(
         x=ng.p.Array(shape=(5,), lower=-3, upper=3),
         z=ng.p.Array(shape=(5,), lower=-10, upper=10).set_integer_casting(),

@@ -245,4 +245,4 @@ def test_noise_works_on_every_space_and_a_lucky_value_meets_no_target(name, rng)
         lambda x: loss(x) + rng.normal() / 3, space, noisy=True, target=-0.6, max_evals=6000, seed=0
     )
     assert (result.stop, result.success) == ("max_evals", False)
-    assert loss(result.x) <= 2
+    assert loss(result.x) < result.evaluations.values[:20].mean() / 3

@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from . import methods, models, weights
+from ._compiled import Compiled
 from ._core import VERSION as __version__
-from ._objective import Compiled
 from ._optimizer import Optimizer
 from ._result import Optima, Result, Stop
 from ._search import find_optima, maximize, minimize

@@ -76,7 +76,8 @@ def weights_for(count: int, weights: Any, name: str = "weights") -> Floats:
     if array.min() < 0 or array.max() == 0:
         raise ValueError(f"{name} must be at least 0, and not all 0")
     array /= array.max()
-    return array / array.sum()
+    array /= array.sum()
+    return array
 
 
 def fits_in_memory(what: str, size: float, alternative: str) -> None:

@@ -90,7 +90,7 @@ class Assessment:
             error = np.sqrt(
                 np.median(np.nan_to_num(merits.var(axis=0))) * 2 / max(len(merits) - 1, 1)
             )
-        means[0] += 3 * error
+        means[0] += 3 * error if np.isfinite(error) else 0
         return rows[[means.argmax()]]
 
     def run(self, candidates: Array) -> Estimate:

@@ -1,28 +1,17 @@
 """The four kinds of objective, each made into the core's evaluator."""
 
-import ctypes
+import os
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from . import _core, _values
-from ._types import Array, Direction
+from ._checks import one_of, positive, whole
+from ._compiled import Compiled
+from ._types import Array, Data, Direction
+from ._worker import Task
 from .spaces import Space
-
-_SIGNATURE = "double f(const T *x, size_t n, void *data)"
-_CTYPES_NAMES = {
-    ctypes.c_uint8: "uint8",
-    ctypes.c_bool: "uint8",
-    ctypes.c_int64: "int64",
-    ctypes.c_double: "float64",
-}
-_CFFI_NAMES = {
-    **dict.fromkeys(("uint8_t", "unsigned char", "_Bool"), "uint8"),
-    **dict.fromkeys(("int64_t", "long long"), "int64"),
-    "long": f"int{8 * ctypes.sizeof(ctypes.c_long)}",
-    "double": "float64",
-}
 
 
 class BuiltIn:
@@ -31,90 +20,6 @@ class BuiltIn:
     space: Space
     direction: Direction
     _problem: _core.Problem
-
-
-class Compiled:
-    """A C function `double f(const T *x, size_t n, void *data)` as an objective.
-
-    T is uint8 for bits, int64 for other whole numbers, and double for reals. It runs without the
-    GIL, and on one thread unless the run is given `threads`.
-
-    Args:
-        pointer: A numba `cfunc`, a ctypes or cffi function, or an address.
-        data: What the function gets as `data`: a contiguous NumPy array, a ctypes or cffi
-            object, or an address.
-    """
-
-    def __init__(self, pointer: Any, data: Any = None) -> None:
-        self.pointer, self.data = pointer, data
-        self._address, self._element = _inspect_function(pointer)
-        self._data_address = _address_of(data)
-        if not self._address:
-            raise ValueError("the function pointer is null")
-
-
-def _is_cffi(value: Any) -> bool:
-    return type(value).__module__ == "_cffi_backend"
-
-
-def _inspect_function(pointer: Any) -> tuple[int, str | None]:
-    """The address, and the dtype that `x` points to where that can be seen."""
-    if type(pointer) is int:
-        return pointer, None
-    if _is_cffi(pointer):
-        return _inspect_cffi(pointer)
-    function = getattr(pointer, "ctypes", pointer)
-    if not isinstance(function, ctypes._CFuncPtr):  # type: ignore[attr-defined]
-        raise TypeError(f"Compiled needs a numba cfunc, ctypes or cffi function, not {pointer!r}")
-    arguments = function.argtypes
-    address = ctypes.cast(function, ctypes.c_void_p).value or 0
-    is_pointer = [hasattr(kind, "contents") or kind is ctypes.c_void_p for kind in arguments or ()]
-    fits = arguments is None or (
-        is_pointer == [True, False, True] and arguments[1] in (ctypes.c_size_t, ctypes.c_ssize_t)
-    )
-    if function.restype is not ctypes.c_double or not fits:
-        raise TypeError(f"expected {_SIGNATURE}, but got {function.restype} f{arguments}")
-    if arguments is None or arguments[0] is ctypes.c_void_p:
-        return address, None
-    return address, _CTYPES_NAMES.get(arguments[0]._type_, arguments[0]._type_.__name__)
-
-
-def _inspect_cffi(pointer: Any) -> tuple[int, str | None]:
-    import cffi
-
-    ffi = cffi.FFI()
-    kind = ffi.typeof(pointer)
-    if not (
-        kind.kind == "function"
-        and kind.result.cname == "double"
-        and [argument.kind for argument in kind.args] == ["pointer", "primitive", "pointer"]
-        and kind.args[1].cname != "double"
-        and ffi.sizeof(kind.args[1]) == ffi.sizeof("size_t")
-    ):
-        raise TypeError(f"expected {_SIGNATURE}, but got {kind.cname}")
-    element = kind.args[0].item.cname
-    return _address_of(pointer), None if element == "void" else _CFFI_NAMES.get(element, element)
-
-
-def _address_of(data: Any) -> int:
-    if data is None or type(data) is int:
-        return data or 0
-    if isinstance(data, np.ndarray):
-        if not data.flags.c_contiguous:
-            raise ValueError("data must be a C-contiguous array; see np.ascontiguousarray")
-        return data.ctypes.data
-    if _is_cffi(data):
-        import cffi
-
-        return int(cffi.FFI().cast("uintptr_t", data))
-    if isinstance(data, ctypes.c_void_p | ctypes._Pointer):
-        return ctypes.cast(data, ctypes.c_void_p).value or 0
-    try:
-        return ctypes.addressof(data)
-    except TypeError:
-        raise TypeError(
-            f"data must be an array, a ctypes or cffi object, not {data!r:.80}"
-        ) from None
 
 
 def space_for(objective: Any, space: Any, direction: Direction) -> Any:
@@ -152,19 +57,100 @@ def is_native(objective: Any) -> bool:
     )
 
 
-def evaluator_for(
-    objective: Any, space: Space, sign: float, args: Any, vectorized: bool, threads: int | None
-) -> _core.Evaluator:
-    args = args if isinstance(args, tuple) else (args,)
-    if not is_native(objective):
+class Evaluation:
+    """How a run's points get their values: the core's `evaluator`, and any pool behind it."""
+
+    def __init__(
+        self,
+        objective: Any,
+        space: Space,
+        sign: float,
+        args: Any = (),
+        vectorized: bool = False,
+        threads: int | None = None,
+        on_error: str = "raise",
+        executor: Any = None,
+        workers: int | None = None,
+        eval_timeout: float | None = None,
+    ) -> None:
+        one_of("on_error", on_error, ("raise", "skip"))
+        args, self.pool = args if isinstance(args, tuple) else (args,), None
+        if eval_timeout is not None and workers is None:
+            raise ValueError(
+                "eval_timeout needs workers= or executor=, as only a worker can be left"
+            )
+        if is_native(objective) and (workers is None or isinstance(objective, Compiled)):
+            if args or workers:
+                raise ValueError(
+                    "args and workers are for Python objectives; see data= and threads="
+                )
+            self.evaluator = _native_evaluator(objective, space, sign, threads)
+            return
         if not callable(objective):
             raise TypeError(f"the objective must be callable, not {objective!r:.80}")
         function = (
             OnRows(objective, space, args) if args or not space._rows_are_points else objective
         )
-        return _core.Evaluator.function(function, vectorized, _values, space._layout(), sign)
-    if args:
-        raise ValueError("args go to a Python objective; a Compiled one takes data=")
+        task = Task(function, bool(vectorized), on_error == "skip")
+        if workers is None:
+            called = task if task.skips else function
+            self.evaluator = _core.Evaluator.function(
+                called, task.vectorized, _values, space._layout(), sign
+            )
+            return
+        from ._pool import Pool
+
+        timeout = None if eval_timeout is None else positive("eval_timeout", eval_timeout)
+        self.pool = Pool(task, executor, workers, timeout)
+        self.evaluator = _core.Evaluator.pooled(self.pool, space._layout(), sign)
+
+    def early(self) -> Data:
+        """Evaluations that workers have finished ahead of their turn."""
+        rows, values = self.pool.early() if self.pool else ([], [])
+        return {"rows": np.array(rows), "values": np.array(values)}
+
+    def recall(self, early: Data) -> None:
+        if self.pool:
+            self.pool.known = {
+                row.tobytes(): float(value)
+                for row, value in zip(early["rows"], early["values"], strict=True)
+            }
+
+    def abandon(self) -> None:
+        """Forgets the rows that are out, so that others can be evaluated."""
+        if self.pool:
+            self.pool.abandon()
+        self.evaluator.abandon()
+
+    def close(self) -> None:
+        if self.pool:
+            self.pool.close()
+
+
+def worker_count(executor: Any, workers: int | None) -> int | None:
+    """How many evaluations can run at once; None if they all run here."""
+    if executor is None:
+        return None if workers is None else whole("workers", workers, 1, 4096)
+    if workers is not None:
+        raise TypeError("give executor or workers, not both")
+    if hasattr(executor, "get_executor"):
+        return max(1, sum(executor.nthreads().values()))
+    if not hasattr(executor, "submit"):
+        raise TypeError(
+            f"executor must be a concurrent.futures.Executor or a Dask Client, not {executor!r}"
+        )
+    # Executor has no public size; these are the names that the common ones use.
+    return int(
+        getattr(executor, "_max_workers", None)
+        or getattr(executor, "num_workers", None)
+        or os.cpu_count()
+        or 1
+    )
+
+
+def _native_evaluator(
+    objective: Any, space: Space, sign: float, threads: int | None
+) -> _core.Evaluator:
     if isinstance(objective, BuiltIn):
         return _core.Evaluator.built_in(objective._problem, sign)
     if not (space._packed or space._rows_are_points):

@@ -1,13 +1,16 @@
 """The search loop, stepped by hand."""
 
+import os
 import threading
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 from ._checks import fits_in_memory, whole
+from ._describe import rebuild
 from ._result import Result
-from ._run import Goal, Run
-from ._types import Direction, Seed
+from ._run import Goal, Run, open_checkpoint
+from ._types import Data, Direction, Seed
 from ._values import as_values
 from .methods import Method
 from .spaces import Space
@@ -39,20 +42,24 @@ class Optimizer:
         noisy: bool = False,
     ) -> None:
         self._lock = threading.RLock()
+        self._limits: Data = {
+            "max_evals": max_evals,
+            "max_seconds": max_seconds,
+            "max_generations": max_generations,
+            "target": target,
+            "threads": threads,
+        }
+        self._constraints = constraints
         self._run = Run(
             space,
             Goal(direction),
             method=method,
-            max_evals=max_evals,
-            max_seconds=max_seconds,
-            max_generations=max_generations,
-            target=target,
             x0=x0,
             seed=seed,
             batch_size=batch_size,
-            threads=threads,
             constraints=constraints,
             noisy=noisy,
+            **self._limits,
         )
 
     def ask(self, n: int | None = None) -> Any:
@@ -75,7 +82,7 @@ class Optimizer:
         rows = self._run.space._rows(points)
         merits = self._run.sign * as_values(values, len(rows))
         measure = self._run.violations
-        violations = measure and measure(rows.astype(self._run.space._row_dtype))
+        violations = measure(rows.astype(self._run.space._row_dtype)) if measure else None
         with self._lock:
             self._run.driver.tell(rows, merits, violations)
 
@@ -90,3 +97,60 @@ class Optimizer:
         """The outcome so far. Its `stop` is None until a limit is met or the search stalls."""
         with self._lock:
             return self._run.result(self._run.driver.stop())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the whole state, pending points included, as a checkpoint."""
+        from . import _storage
+
+        with self._lock:
+            _storage.write(Path(path), self._run.content() | {"limits": self._limits})
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], **given: Any) -> Self:
+        """Go on from a file that `save` or a search wrote. Loading runs no code from it.
+
+        Keywords replace the saved limits, and supply what a file cannot hold: `constraints`, and a
+        `space` or `method` with objects of your own in it.
+        """
+        Path(path).stat()
+        file = open_checkpoint(path)
+        assert file is not None
+        assert file.saved is not None
+        identity = file.saved["identity"]
+        if identity["task"] != "search":
+            raise file.refuse(f"it was written by {identity['task']}")
+        keywords = {name: identity[name] for name in ("direction", "noisy", "seed", "batch_size")}
+        keywords |= {
+            name: rebuild(identity[name], name) for name in ("space", "method") if name not in given
+        }
+        optimizer = cls(**keywords | file.saved.get("limits", {}) | given)
+        file.check(optimizer._run.identity())
+        optimizer._run.restore(file.saved)
+        return optimizer
+
+    def __getstate__(self) -> Data:
+        with self._lock:
+            run, adapter = self._run, self._run.python_model()
+            keywords: Data = {
+                "space": run.space,
+                "direction": run.direction,
+                "method": run.method,
+                "seed": run.seed,
+            }
+            keywords |= {
+                "batch_size": run.batch_size,
+                "noisy": run.is_noisy,
+                "constraints": self._constraints,
+            }
+            start = None if adapter else run.model
+            return {
+                "keywords": keywords | self._limits,
+                "state": run.driver.save(),
+                "models": (start, adapter and adapter.model),
+            }
+
+    def __setstate__(self, state: Data) -> None:
+        Optimizer.__init__(self, **state["keywords"])
+        start, python_model = state["models"]
+        self._run.model = start or self._run.model
+        self._run.restore({"state": state["state"], "model": None}, python_model)

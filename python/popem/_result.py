@@ -9,6 +9,7 @@ import numpy as np
 
 from . import _core
 from ._types import Array, Direction, Floats
+from ._worker import is_failed
 from .models._adapter import Adapter
 
 if TYPE_CHECKING:
@@ -143,6 +144,14 @@ class Result:
             rows = np.concatenate([rows, self._estimate.rows.astype(rows.dtype)])
             merits = np.concatenate([merits, self._estimate.merits])
         return Evaluations(self._space._points(rows), self._sign * merits)
+
+    def _include(self, rows: Array, values: Floats) -> None:
+        """Counts evaluations that workers finished out of turn, before a run was cut short."""
+        if log := self.evaluations:
+            logged, _ = self._report.evaluations()
+            points = self._space._points(np.concatenate([logged, rows]))
+            self.evaluations = Evaluations(points, np.append(log.values, values))
+        self.nfev, self.nfail = self.nfev + len(values), self.nfail + int(is_failed(values).sum())
 
     def __getstate__(self) -> dict[str, Any]:
         names = [*vars(self), "model", "history", "evaluations"]

@@ -1,6 +1,7 @@
 """The core's driver, set up from the user's arguments. `Optimizer` and `maximize` both step one."""
 
-from typing import Any, NamedTuple
+import copy
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -8,12 +9,16 @@ from . import _core, _noise, methods
 from ._checks import number, one_of, optional_count, settled_seed, whole
 from ._constraints import violations_of
 from ._derivatives import Derivative
+from ._describe import describe, rebuild
 from ._result import Optima, Result, Stop
 from ._types import Array, Data, Direction
 from .methods._base import Setting
 from .models._adapter import Adapter
 from .spaces import Space
 from .spaces._product import as_space
+
+if TYPE_CHECKING:
+    from ._checkpoint import Checkpoint
 
 #: Points drawn from an `x0` model that the method cannot take as its own.
 _SAMPLED_STARTS = 32
@@ -47,6 +52,8 @@ class Run:
         constraints: Any = None,
         noisy: bool = False,
         reserves: bool = False,
+        workers: int | None = None,
+        is_pointwise: bool = False,
     ) -> None:
         space = as_space(space)
         direction, self.archive = goal
@@ -86,8 +93,11 @@ class Run:
             goal.archive,
             self.is_noisy,
             self.max_evals,
+            workers,
+            is_pointwise,
         )
-        plan = methods.resolve(method, space)._plan(setting)
+        self.method = methods.resolve(method, space)
+        self.plan = plan = self.method._plan(setting)
         if goal.archive and not (plan.finds_optima or space._is_discrete):
             raise ValueError("on reals, find_optima takes no method, and no discrete variables")
         self.model, self.batch_size = plan.model, plan.batch_size
@@ -96,7 +106,8 @@ class Run:
         recipe = {
             "space": space._data(starts),
             "seed": self.seed,
-            "batch_size": plan.batch_size,
+            "batch_size": plan.batch_size // plan.overlap,
+            "overlap": plan.overlap,
             "strategy": plan.strategy,
             "starts": _core.to_points(None if plan.took_start_model else starts, layout),
             "logs": logs,
@@ -105,17 +116,66 @@ class Run:
         }
         threads = None if threads is None else whole("threads", threads, 1, 4096)
         self.driver = _core.Driver(recipe, layout, self.limits, threads)
-        if isinstance(plan.model, Adapter):
-            self.driver.attach_model(plan.model, plan.model.layout())
         gradient = plan.gradient or gradient
         if (gradient is None) == plan.needs_gradient:
             raise TypeError("the method 'langevin' needs gradient=, and no other takes one")
-        if gradient is not None:
-            self.driver.attach_gradient(
-                Derivative("gradient", gradient, space, args, vectorized, self.sign)
+        self.gradient = gradient and Derivative(
+            "gradient", gradient, space, args, vectorized, self.sign
+        )
+        self._attach(self.model)
+
+    def _attach(self, model: Any) -> None:
+        if isinstance(model, Adapter):
+            self.driver.attach_model(model, model.layout())
+        if self.gradient:
+            self.driver.attach_gradient(self.gradient)
+        if self.plan.weigh:
+            self.driver.attach_weighting(self.plan.weigh)
+
+    def identity(self) -> Data:
+        """What must be the same for a saved run to be this one."""
+        return {
+            "task": "find_optima" if self.archive else "search",
+            "direction": self.direction,
+            "space": describe(self.space),
+            "method": describe(self.method),
+            "noisy": self.is_noisy,
+            "constraints": self.violations is not None,
+            "seed": self.seed,
+            "batch_size": self.batch_size,
+        }
+
+    def python_model(self) -> Adapter | None:
+        """The model as it is now, if it lives in Python."""
+        return self.driver.report(False).model() if isinstance(self.model, Adapter) else None
+
+    def content(self) -> Data:
+        """The run as a checkpoint holds it."""
+        adapter = self.python_model()
+        return {
+            "identity": self.identity(),
+            "state": self.driver.save(),
+            "model": describe(adapter.model if adapter else self.model),
+            "model_state": adapter and adapter.state(),
+        }
+
+    def restore(self, content: Data, python_model: Any = None) -> None:
+        """Goes on from `content`. A pickle brings its Python model along, and a file its state."""
+        self.driver.restore(content["state"])
+        model = self.model
+        if content["model"] and "class" in content["model"]:
+            # The saved run may have begun from an `x0` model with other settings.
+            model = rebuild(content["model"], "method")._for_run(self.space, None, self.seed)
+            if isinstance(self.model, Adapter):
+                model = self.model.holding(
+                    model._with(_is_guarded=getattr(self.model.model, "_is_guarded", False))
+                )
+        if isinstance(model, Adapter):
+            model = model.holding(
+                python_model or copy.deepcopy(model.model).from_state(content["model_state"])
             )
-        if plan.weigh:
-            self.driver.attach_weighting(plan.weigh)
+        self.model = model
+        self._attach(model)
 
     def candidates(self) -> Array | None:
         """Under noise, the rows worth recommending, the likeliest first."""
@@ -149,3 +209,11 @@ def start_rows(x0: Any, space: Space, seed: int) -> Array | None:
     if len(rows) == 0:
         raise ValueError("x0 holds no points")
     return rows
+
+
+def open_checkpoint(path: Any) -> "Checkpoint | None":
+    if path is None:
+        return None
+    from ._checkpoint import Checkpoint
+
+    return Checkpoint(path)

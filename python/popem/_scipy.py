@@ -8,41 +8,72 @@ import numpy as np
 
 from ._result import Result
 from ._search import minimize
+from ._types import Floats
 from .spaces import Reals
 
 #: How far from equal an equality constraint may be.
 _EQUALITY_TOLERANCE = 1e-6
 
 
-def _at_most_zero(constraint: Any) -> Callable[..., Any]:
-    """Any of SciPy's forms as a function that is at most 0 where feasible."""
-    if isinstance(constraint, Mapping):
-        if constraint.get("type") not in ("eq", "ineq"):
-            raise ValueError(
-                f"a constraint's type must be 'eq' or 'ineq', not {constraint.get('type')!r}"
-            )
-        lower, upper = 0, 0 if constraint["type"] == "eq" else np.inf
-    else:
-        lower, upper = constraint.lb, constraint.ub
-    slack = _EQUALITY_TOLERANCE * np.equal(lower, upper)
+class _Constraint:
+    """Any of SciPy's forms, as values that must lie within bounds."""
 
-    def excess(x: Any, *_: Any) -> Any:
-        if isinstance(constraint, Mapping):
-            values = constraint["fun"](x, *constraint.get("args", ()))
+    def __init__(self, given: Any) -> None:
+        self.function: Callable[[Floats], Any]
+        if isinstance(given, Mapping):
+            if given.get("type") not in ("eq", "ineq"):
+                raise ValueError(
+                    f"a constraint's type is 'eq' or 'ineq', not {given.get('type')!r}"
+                )
+            self.lower, self.upper = 0, 0 if given["type"] == "eq" else np.inf
+            self.function = lambda x: given["fun"](x, *given.get("args", ()))
         else:
-            values = constraint.A @ x if hasattr(constraint, "A") else constraint.fun(x)
-        return np.maximum(lower - np.asarray(values), np.asarray(values) - upper) - slack
+            self.lower, self.upper = given.lb, given.ub
+            self.function = given.A.__matmul__ if hasattr(given, "A") else given.fun
+        self.is_equality = np.equal(self.lower, self.upper)
 
-    return excess
+    def excess(self, x: Floats) -> Floats:
+        """At most 0 where feasible."""
+        values = np.atleast_1d(self.function(x))
+        beyond: Floats = np.maximum(self.lower - values, values - self.upper, dtype=float)
+        beyond -= _EQUALITY_TOLERANCE * self.is_equality
+        return beyond
+
+    def residuals(self, x: Floats) -> Floats:
+        return np.where(self.is_equality, np.atleast_1d(self.function(x)) - self.lower, 0.0)
 
 
-def _callback(callback: Any, result_type: Any) -> Callable[[Result], bool]:
+def _projected(x: Floats, equalities: list[_Constraint], space: Reals) -> Floats:
+    """A nearby point that meets the equalities, by Gauss-Newton: no search can hit one by chance."""
+
+    def residuals(x: Floats) -> Floats:
+        return np.concatenate([equality.residuals(x) for equality in equalities])
+
+    for _ in range(20 if equalities else 0):
+        now = residuals(x)
+        if not np.isfinite(now).all() or np.abs(now).max() < _EQUALITY_TOLERANCE / 1000:
+            break
+        steps = 1e-7 * np.maximum(np.abs(x), 1e-3)
+        steps[x + steps > space.upper] *= -1
+        jacobian = (
+            np.nan_to_num([(residuals(x + shift) - now) for shift in np.diag(steps)]).T / steps
+        )
+        downhill = -now @ jacobian
+        is_free = np.where(downhill > 0, x < space.upper, x > space.lower)
+        x = np.clip(x - np.linalg.lstsq(jacobian * is_free, now)[0], space.lower, space.upper)
+    return x
+
+
+def _callback(
+    callback: Any, result_type: Any, place: Callable[[Floats], Floats]
+) -> Callable[[Result], bool]:
     """SciPy's two conventions; either may raise StopIteration to stop."""
     wants_result = list(inspect.signature(callback).parameters) == ["intermediate_result"]
 
     def call(result: Result) -> bool:
         try:
-            callback(result_type(x=result.x, fun=result.fun) if wants_result else result.x)
+            x = place(result.x)
+            callback(result_type(x=x, fun=result.fun) if wants_result else x)
         except StopIteration:
             return True
         return False
@@ -77,16 +108,25 @@ def scipy_method(
         lower, upper = map(list, zip(*bounds, strict=True))
     space = Reals(np.size(x0), lower=lower, upper=upper)
     listed = constraints if isinstance(constraints, list | tuple) else [constraints]
+    limits = [_Constraint(constraint) for constraint in listed if constraint is not None]
+    equalities = [limit for limit in limits if limit.is_equality.any()]
+
+    def place(x: Floats) -> Floats:
+        return _projected(x, equalities, space)
+
+    def excess(x: Floats) -> Floats:
+        placed = place(x)
+        return np.concatenate([limit.excess(placed) for limit in limits])
+
     result = minimize(
-        fun,
+        lambda x: fun(place(x), *args),
         space,
         x0=np.clip(x0, space.lower, space.upper),
-        args=args,
-        constraints=[_at_most_zero(constraint) for constraint in listed if constraint is not None],
-        callback=callback and _callback(callback, OptimizeResult),
+        constraints=excess if limits else None,
+        callback=callback and _callback(callback, OptimizeResult, place),
         **keywords,
     )
-    fields = ("x", "fun", "nfev", "nit", "success", "message", "seed")
-    return OptimizeResult(
-        status=int(not result.success), **{name: getattr(result, name) for name in fields}
-    )
+    fields = {
+        name: getattr(result, name) for name in ("fun", "nfev", "nit", "success", "message", "seed")
+    }
+    return OptimizeResult(x=place(result.x), status=int(not result.success), **fields)

@@ -2,19 +2,27 @@
 
 import inspect
 import math
+import os
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, Concatenate, ParamSpec, cast
+from contextlib import closing, nullcontext
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, cast
+
+import numpy as np
 
 from ._checks import number, whole
+from ._compiled import Compiled
 from ._noise import Assessment, reserved
-from ._objective import BuiltIn, Compiled, evaluator_for, is_native, space_for
+from ._objective import BuiltIn, Evaluation, is_native, space_for, worker_count
 from ._progress import Progress, attach_result
 from ._result import Optima, Result, Stop
-from ._run import Goal, Run
-from ._types import Direction, Seed
+from ._run import Goal, Run, open_checkpoint
+from ._types import Data, Direction, Seed
 from .methods import Method
 from .spaces import Space
+
+if TYPE_CHECKING:
+    from ._checkpoint import Checkpoint
 
 _Parameters = ParamSpec("_Parameters")
 
@@ -35,6 +43,11 @@ def search(
     vectorized: bool = False,
     batch_size: int | None = None,
     threads: int | None = None,
+    executor: Any = None,
+    workers: int | None = None,
+    on_error: Literal["raise", "skip"] = "raise",
+    eval_timeout: float | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     constraints: Any = None,
     noisy: bool = False,
     gradient: Callable[..., Any] | None = None,
@@ -59,9 +72,14 @@ def search(
         seed: With `batch_size`, it fixes the result. By default one is drawn and reported.
         vectorized: Whether the objective takes many points, one a row, and returns their values.
         batch_size: Points asked at a time. By default a generation or, for a method with no
-            population, 1 (64 if `vectorized`).
+            population, 1; more if `vectorized`, or with workers.
         threads: The most threads to use; by default all cores, where that pays. A Python
             objective is called from the caller's thread only.
+        executor: A `concurrent.futures.Executor` or a Dask `Client` to evaluate on.
+        workers: The number of local processes to start and evaluate on.
+        on_error: "skip" ranks a point whose evaluation fails last, and counts it in `nfail`.
+        eval_timeout: The seconds after which an evaluation on a worker has failed.
+        checkpoint: A file that the run saves itself to, and that the same call resumes from.
         constraints: A function, or a list of them, whose values are at most 0 where a point is
             feasible. They are called like the objective, and may return vectors.
         noisy: Whether values vary from call to call. The result is then a recommended point, with
@@ -73,6 +91,10 @@ def search(
     """
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be callable, not {callback!r}")
+    workers, file = worker_count(executor, workers), open_checkpoint(checkpoint)
+    if file:
+        seed, batch_size = file.settled("seed", seed), file.settled("batch_size", batch_size)
+    is_local = is_native(objective) and workers is None
     run = Run(
         space_for(objective, space, goal.direction),
         goal,
@@ -86,41 +108,128 @@ def search(
         batch_size=batch_size,
         threads=threads,
         vectorized=bool(vectorized),
-        logs=not is_native(objective),
+        logs=not is_local,
+        workers=workers,
+        is_pointwise=not (is_local or vectorized),
         gradient=gradient,
         args=args,
         constraints=constraints,
         noisy=noisy,
         reserves=True,
     )
-    evaluator = evaluator_for(objective, run.space, run.sign, args, bool(vectorized), threads)
-    if run.violations:
-        evaluator.constrain(run.violations, run.space._layout())
-    deadline = time.monotonic() + (math.inf if run.max_seconds is None else run.max_seconds)
-    bar = Progress(progress, max_evals)
+    evaluation = Evaluation(
+        objective,
+        run.space,
+        run.sign,
+        args,
+        vectorized,
+        threads,
+        on_error,
+        executor,
+        workers,
+        eval_timeout,
+    )
+    with closing(evaluation), closing(Progress(progress, max_evals)) as bar:
+        return _Search(run, evaluation, file, bar, callback).result()
 
-    def status() -> tuple[int, str]:
-        report = run.driver.report(False)
-        return report.counts()[0], f"best {run.sign * report.best()[1]:.8g}"
 
-    try:
-        stop, generations = None, run.driver.generations
-        while stop is None:
-            stop = run.driver.advance(evaluator, callback is not None)
-            bar.update(status)
-            if callback is not None and run.driver.generations > generations:
-                generations = run.driver.generations
-                if callback(run.result(None)):
-                    stop = Stop.CALLBACK
-        if noisy and (candidates := run.candidates()) is not None:
-            assessment = Assessment(evaluator.values, reserved(run.max_evals), deadline)
+class _Search:
+    """One call: resume if there is a file, run, and conclude."""
+
+    def __init__(
+        self,
+        run: Run,
+        evaluation: Evaluation,
+        file: "Checkpoint | None",
+        bar: Progress,
+        callback: Any,
+    ) -> None:
+        self.run, self.evaluation, self.file, self.bar, self.callback = (
+            run,
+            evaluation,
+            file,
+            bar,
+            callback,
+        )
+        self.deadline = time.monotonic() + (
+            math.inf if run.max_seconds is None else run.max_seconds
+        )
+        if run.violations:
+            evaluation.evaluator.constrain(run.violations, run.space._layout())
+        if file and file.saved:
+            self._resume(file, file.saved)
+
+    def _resume(self, file: "Checkpoint", saved: Data) -> None:
+        run = self.run
+        file.check(run.identity())
+        run.restore(saved)
+        row, merit, _ = run.driver.report(False).best()
+        if row is not None and not run.is_noisy and not math.isnan(merit):
+            now = self.evaluation.evaluator.values(
+                row[None].astype(run.space._raw_dtype()["dtype"])
+            )[0]
+            file.check_objective(run.sign * merit, run.sign * now)
+        if "early" in saved:
+            self.evaluation.recall(saved["early"])
+
+    def _content(self) -> Data:
+        return self.run.content() | {"early": self.evaluation.early()}
+
+    def _status(self) -> tuple[int, str]:
+        report = self.run.driver.report(False)
+        return report.counts()[0], f"best {self.run.sign * report.best()[1]:.8g}"
+
+    def result(self) -> Result:
+        run = self.run
+        try:
+            with self.file.keeping(self._content) if self.file else nullcontext():
+                stop = self._advance()
+            if not run.is_noisy or (candidates := run.candidates()) is None:
+                return self._with_early(run.result(stop))
+            assessment = Assessment(
+                self.evaluation.evaluator.values, reserved(run.max_evals), self.deadline
+            )
+            self.evaluation.abandon()
             return run.result(stop, estimate=assessment.run(candidates))
-        return run.result(stop)
-    except BaseException as error:
-        attach_result(error, run.result(Stop.INTERRUPTED, fitted=False))
-        raise
-    finally:
-        bar.close()
+        except BaseException as error:
+            attach_result(error, self._with_early(run.result(Stop.INTERRUPTED, fitted=False)))
+            raise
+
+    def _advance(self) -> str:
+        driver, callback = self.run.driver, self.callback
+        stop, generations = None, driver.generations
+        while stop is None:
+            stop = driver.advance(self.evaluation.evaluator, callback is not None)
+            self.bar.update(self._status)
+            if self.file:
+                self.file.tick()
+            if callback is not None and driver.generations > generations:
+                generations = driver.generations
+                if callback(self.run.result(None)):
+                    driver.call_off()
+                    callback = None
+        return stop
+
+    def _with_early(self, result: Result) -> Result:
+        if self.evaluation.pool is None or self.run.is_noisy:
+            return result
+        rows, values = self.evaluation.early().values()
+        if len(values):
+            result._include(rows, values)
+            run, merits = (
+                self.run,
+                np.nan_to_num(self.run.sign * values, nan=-np.inf, posinf=np.inf),
+            )
+            if not (
+                run.violations
+                or run.archive
+                or merits.max() <= np.nan_to_num(run.sign * result.fun, nan=-np.inf)
+            ):
+                result.x, result.fun = (
+                    run.space._points(rows[merits.argmax()]),
+                    float(values[merits.argmax()]),
+                )
+        return result
 
 
 def _directed(

@@ -10,6 +10,20 @@ import numpy as np
 
 from ._types import Array, Floats
 
+__all__ = [
+    "Outcome",
+    "annealing",
+    "four_peaks",
+    "ga",
+    "mixture",
+    "mixture_step",
+    "mutual_information",
+    "one_max",
+    "six_peaks",
+    "tree",
+    "umda",
+]
+
 Objective = Callable[[Array], Array]
 
 
@@ -32,7 +46,8 @@ def _run_lengths(points: Array, end: int) -> Array:
     """The length of the run of equal bits at the start (`end=0`) or the end (-1) of each row."""
     breaks = points != points[:, end, None]
     lengths = (breaks[:, ::-1] if end else breaks).argmax(axis=1)
-    return np.where(lengths == 0, points.shape[1], lengths)
+    lengths[lengths == 0] = points.shape[1]
+    return np.asarray(lengths)
 
 
 def four_peaks(points: Array, threshold: int) -> Array:

@@ -104,10 +104,8 @@ def components(model: Any, ax: Axes | None = None, *, variables: tuple[int, int]
         _heat_map(ax, rows, "component (weight)").set_yticks(range(len(rows)), labels)
         return ax
     for k, (weight, mean, spread) in enumerate(zip(*model._parameters(), strict=True)):
-        covariance, style = (
-            spread if spread.ndim == 2 else np.diag(spread),
-            {"color": f"C{k}", "label": f"weight {weight:.2f}"},
-        )
+        covariance = spread if spread.ndim == 2 else np.diag(spread)
+        style: dict[str, Any] = {"color": f"C{k}", "label": f"weight {weight:.2f}"}
         if len(mean) == 1:
             z, scale = np.linspace(-4, 4, 200), covariance.item() ** 0.5
             ax.plot(

@@ -54,8 +54,15 @@ class Langevin(Annealing):
     The gradient may be given here or to the run. It is vectorized if the objective is.
     """
 
-    def __init__(self, gradient: Callable[..., Any] | None = None, **annealing: Any) -> None:
-        super().__init__(**annealing)
+    def __init__(
+        self,
+        gradient: Callable[..., Any] | None = None,
+        *,
+        temperatures: tuple[float, float] | None = None,
+        steps: int | None = None,
+        step: float = 0.1,
+    ) -> None:
+        super().__init__(temperatures=temperatures, steps=steps, step=step)
         self.gradient = gradient
 
     @classmethod

@@ -28,10 +28,14 @@ class Setting(NamedTuple):
     archive: Data | None
     is_noisy: bool
     max_evals: int | None
+    workers: int | None
+    #: Whether the objective takes a point at a time, and so cannot tell how batches are cut.
+    is_pointwise: bool
 
     def whole_batches(self, size: int) -> int:
-        """`size`, rounded up to a multiple of any batch size given."""
-        return -(-size // (self.batch_size or 1)) * (self.batch_size or 1)
+        """`size`, rounded up to a multiple of any batch size given, or else of the workers."""
+        unit = self.batch_size or self.workers or 1
+        return -(-size // unit) * unit
 
     def check_room(self, points: int) -> None:
         what = f"{points:,} points of {self.space.n:,} variables at once"
@@ -40,7 +44,7 @@ class Setting(NamedTuple):
 
     def small_steps(self, vector_batch: int = VECTOR_BATCH) -> tuple[int, int]:
         """The batch size and the generation of a method that has no population."""
-        batch = self.batch_size or (vector_batch if self.vectorized else 1)
+        batch = self.batch_size or (vector_batch if self.vectorized else 1) * (self.workers or 1)
         self.check_room(batch)
         return batch, -(-SHORTEST_GENERATION // batch) * batch
 
@@ -57,6 +61,8 @@ class Plan(NamedTuple):
     #: Whether the strategy needs the objective's gradient, and one that the method brings.
     needs_gradient: bool = False
     gradient: Any = None
+    #: The parts that a batch is asked and told in, all of which are out at once.
+    overlap: int = 1
     #: A weighting written in Python.
     weigh: Callable[[Floats], Floats] | None = None
 

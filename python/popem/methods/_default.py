@@ -1,5 +1,8 @@
 """The method that needs no choosing."""
 
+import math
+
+from .._types import Data
 from ..models._categorical import is_categorical
 from ..spaces import Space
 from ..spaces._reals import ORDERED, Box
@@ -8,6 +11,7 @@ from ._base import Method, Plan, Setting
 from ._evolution import CMAES, usual_population
 from ._presets import PBIL, GeneticAlgorithm
 
+_PARTS = _POINTS_A_WORKER = 4
 #: An ordered variable with no more values than this loses little by being taken as unordered.
 _FEW_VALUES = 8
 #: A space with no more points than this is searched in the way that can exhaust it.
@@ -20,6 +24,24 @@ def _suits_the_pyramid(space: Space) -> bool:
     widths = (space.upper - space.lower)[space._kinds == ORDERED]
     is_small = space._size() <= _FEW_POINTS and widths.sum() < 100
     return space._is_discrete and (is_small or bool((widths < _FEW_VALUES).all()))
+
+
+def _opener(setting: Setting) -> Data | None:
+    """One anneal of 40 steps for each single change, within three quarters of the budget."""
+    space = setting.space
+    if (
+        not isinstance(space, Box)
+        or (space.upper - space.lower).max() < 2
+        or space._size() <= _FEW_POINTS
+    ):
+        return None
+    steps = int(
+        min(40 * (space.upper - space.lower).sum(), 0.75 * (setting.max_evals or math.inf) + 1)
+    )
+    return {
+        "annealing": Annealing(steps=steps)._plan(setting).strategy["Annealing"],
+        "steps_left": steps,
+    }
 
 
 def _for_noise(setting: Setting) -> Method:
@@ -44,15 +66,22 @@ class Default(Method):
         space = setting.space
         if setting.is_noisy:
             return _for_noise(setting)._plan(setting)
+        # Workers stay busy if a slow point holds up only a part of what is out.
+        out = setting.batch_size or _POINTS_A_WORKER * (setting.workers or 0)
+        if setting.is_pointwise and out >= _PARTS and out % _PARTS == 0:
+            plan = self._plan(setting._replace(batch_size=out // _PARTS, is_pointwise=False))
+            return plan._replace(batch_size=out, overlap=_PARTS)
         if _suits_the_pyramid(space):
             batch_size, generation = setting.small_steps()
-            return Plan({"Pyramid": {"generation": generation}}, batch_size)
+            return Plan(
+                {"Pyramid": {"generation": generation, "opener": _opener(setting)}}, batch_size
+            )
         if space._is_discrete and any(group["sizes"] is None for group in space._groups):
             return Annealing()._plan(setting._replace(batch_size=setting.small_steps(16)[0]))
         batch_size, generation = setting.small_steps(usual_population(space))
         finds_optima = bool(setting.archive) and space._is_real
-        plan = setting.archive if finds_optima else {}
-        lanes = {"plan": plan, "generation": generation, "batch_size": batch_size}
+        settings = setting.archive if finds_optima else {}
+        lanes = {"plan": settings, "generation": generation, "batch_size": batch_size}
         return Plan(
             {"Niching" if finds_optima else "Portfolio": lanes},
             batch_size,

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._checks import finite, whole
+from .._types import Data
 from ..models import Gaussian
 from ..models._gaussian import check_covariance_size
 from ..spaces import Space
@@ -62,7 +63,7 @@ class _Evolution(Method):
         start = given if takes_start else Gaussian(covariance="diagonal")
         start = start._for_run(space, setting.starts, setting.seed)
         scales = start.std if self.sigma is None else np.broadcast_to(self.sigma, space.n)
-        strategy = {
+        strategy: Data = {
             "rule": {self._rule: {}},
             "population": population,
             "generation": generation,

@@ -30,6 +30,19 @@ class Adapter:
         #: A `fit` may change the model in place, until it is seen to return another.
         self.fits_in_place = not isinstance(model, Model)
 
+    def state(self) -> Any:
+        for name in "state", "from_state":
+            if not callable(getattr(self.model, name, None)):
+                raise TypeError(
+                    f"a checkpoint needs a {name} method on {type(self.model).__name__}"
+                )
+        return self.model.state()
+
+    def holding(self, model: Any) -> "Adapter":
+        adapter = copy.copy(self)
+        adapter.model = model
+        return adapter
+
     def layout(self) -> Data:
         """Bits come as the objective gets them, and all else as floats in search coordinates."""
         return self.space._layout() | ({} if self.space._packed else {"dtype": "float64"})

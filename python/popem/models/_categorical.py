@@ -33,7 +33,8 @@ def is_categorical(space: Space) -> bool:
 def _draw(weights: Floats, rng: "np.random.Generator") -> Array:
     """An index along the last axis, in proportion to the weights."""
     sums = weights.cumsum(axis=-1)
-    return np.count_nonzero(sums <= rng.random((*sums.shape[:-1], 1)) * sums[..., -1:], axis=-1)
+    indices: Array = (sums <= rng.random((*sums.shape[:-1], 1)) * sums[..., -1:]).sum(axis=-1)
+    return indices
 
 
 class _Counting(Model):

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from .._types import Array, Floats
+from .._types import Array, Data, Floats
 from ..methods._samplers import MOST_FOR_FULL
 from ..models import GaussianMixture
 from ._bends import Bend, straightened
@@ -23,6 +23,15 @@ class Proposals:
 
     def __init__(self, mixture: GaussianMixture, bends: Sequence[Bend] = ()) -> None:
         self.mixture, self.bends = mixture, bends
+
+    def state(self) -> Data:
+        return {"mixture": self.mixture.state(), "bends": [list(bend) for bend in self.bends]}
+
+    @classmethod
+    def from_state(cls, state: Data) -> Self:
+        arrays = state["mixture"]
+        mixture = mixture_of(arrays["means"], arrays["covariances"], None).from_state(arrays)
+        return cls(mixture, [Bend(*bend) for bend in state["bends"]])
 
     def sample(self, count: int, seed: int) -> Array:
         rng = np.random.default_rng(seed)

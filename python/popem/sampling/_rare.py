@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._checks import number, settled_seed, whole
-from .._objective import Compiled, evaluator_for
+from .._compiled import Compiled
+from .._objective import Evaluation
 from .._types import Array, Floats, Seed
 from ..models import Bernoulli, BernoulliMixture, Gaussian, GaussianMixture
 from ..spaces import Bits, Reals
@@ -118,7 +119,7 @@ def rare_event(
         whole("max_evals", max_evals, 500),
         settled_seed(seed),
     )
-    evaluator = evaluator_for(score, space, 1.0, args, bool(vectorized), threads)
+    evaluator = Evaluation(score, space, 1.0, args, vectorized, threads).evaluator
     rng, proposal, level, spent = np.random.default_rng(key), model, -math.inf, 0
 
     def draw(count: int) -> tuple[Array, Floats, Floats]:

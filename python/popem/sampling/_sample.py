@@ -1,24 +1,31 @@
 """`sample`."""
 
+import os
 import warnings
 from collections.abc import Callable
-from typing import Any
+from contextlib import AbstractContextManager, closing, nullcontext
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from .. import _core, methods
 from .._checks import number, optional_count, settled_seed
+from .._compiled import Compiled
 from .._derivatives import Derivative
-from .._objective import Compiled, evaluator_for, space_for
+from .._describe import describe
+from .._objective import Evaluation, space_for, worker_count
 from .._progress import Progress, attach_result
 from .._result import Result, Stop
-from .._run import start_rows
-from .._types import Array, Seed
+from .._run import open_checkpoint, start_rows
+from .._types import Array, Data, Seed
 from ..methods._samplers import DefaultSampler, Sampler
 from ..spaces import Space
 from ..spaces._product import as_space
 from ._chains import MAX_RHAT, Chains, ConvergenceWarning
 from ._session import LAST_RESORT, Session, Wishes, check_room
+
+if TYPE_CHECKING:
+    from .._checkpoint import Checkpoint
 
 
 def sample(
@@ -40,6 +47,11 @@ def sample(
     seed: Seed = None,
     vectorized: bool = False,
     threads: int | None = None,
+    executor: Any = None,
+    workers: int | None = None,
+    on_error: Literal["raise", "skip"] = "raise",
+    eval_timeout: float | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     callback: Callable[[Chains], Any] | None = None,
     progress: bool | None = None,
 ) -> Chains:
@@ -66,7 +78,8 @@ def sample(
         callback: Called with the `Chains` so far after each stretch of steps; True stops the run.
     """
     space = as_space(space_for(log_density, space, "maximize"))
-    sampler, key = methods.resolve_sampler(method, space), settled_seed(seed)
+    sampler, file = methods.resolve_sampler(method, space), open_checkpoint(checkpoint)
+    key = settled_seed(file.settled("seed", seed) if file else seed)
     rows = start_rows(x0.x if isinstance(x0, Result) else x0, space, key)
     is_one_each = rows is not None and len(rows) > 1 and not hasattr(x0, "sample")
     least, usual = sampler._chains(space)
@@ -107,20 +120,63 @@ def sample(
             None if given is None else Derivative(name, given, space, args, vectorized)
         )
     core.attach_derivatives(*derivatives)
-    evaluator = evaluator_for(log_density, space, 1.0, args, bool(vectorized), threads)
-    if isinstance(x0, Result) and x0.direction == "minimize":
-        core.charge(_refuse_a_loss(x0, evaluator, space))
-    session, bar = Session(core, evaluator, space, key, wishes), Progress(progress, max_evals)
-    try:
-        stop = _lead(session, None if rows is None else rows[: wishes.chains], bar, callback)
-    except BaseException as error:
-        so_far = session.chains()
-        so_far.stop = Stop.INTERRUPTED
-        attach_result(error, so_far)
-        raise
-    finally:
-        bar.close()
+    workers = worker_count(executor, workers)
+    evaluation = Evaluation(
+        log_density,
+        space,
+        1.0,
+        args,
+        vectorized,
+        threads,
+        on_error,
+        executor,
+        workers,
+        eval_timeout,
+    )
+    with closing(evaluation), closing(Progress(progress, max_evals)) as bar:
+        if isinstance(x0, Result) and x0.direction == "minimize":
+            core.charge(_refuse_a_loss(x0, evaluation.evaluator, space), 0)
+        session = Session(core, evaluation.evaluator, space, key, wishes)
+        if file:
+            session.stake = 4 * workers if workers else 64 if vectorized else 1
+        keeping = _resumed(session, evaluation, file, sampler) if file else nullcontext()
+        try:
+            with keeping:
+                stop = _lead(
+                    session, None if rows is None else rows[: wishes.chains], bar, callback
+                )
+        except BaseException as error:
+            so_far = session.chains()
+            so_far.stop = Stop.INTERRUPTED
+            attach_result(error, so_far)
+            raise
     return _concluded(session.verdict or session.chains(), stop, wishes.ess)
+
+
+def _resumed(
+    session: Session, evaluation: Evaluation, file: "Checkpoint", sampler: Sampler
+) -> AbstractContextManager[None]:
+    """Takes up what the file holds, and returns the block in which it is kept up to date."""
+    identity: Data = {
+        "task": "sample",
+        "space": describe(session.space),
+        "method": describe(sampler),
+    }
+    identity |= {"seed": session.seed, "chains": session.wishes.chains}
+    if file.saved:
+        file.check(identity)
+        session.restore(file.saved)
+        if witness := session.progress.witness:
+            points = session.space._rows(session.core.points(witness[0])[0])
+            file.check_objective(witness[1], evaluation.evaluator.values(points)[0])
+        evaluation.recall(file.saved["early"])
+    session.tick = file.tick
+
+    def content() -> Data | None:
+        own = session.content()
+        return own and own | {"identity": identity, "early": evaluation.early()}
+
+    return file.keeping(content)
 
 
 def _lead(session: Session, rows: Array | None, bar: Progress, callback: Any) -> Stop:
@@ -129,6 +185,8 @@ def _lead(session: Session, rows: Array | None, bar: Progress, callback: Any) ->
     while session.progress.phase != "start":
         steps_left = session.core.advance(session.evaluator)
         bar.update(lambda: (session.core.counts()[0], session.progress.phase))
+        if session.tick:
+            session.tick()
         if steps_left == 0:
             if callback is not None and callback(session.chains()):
                 return Stop.CALLBACK

@@ -1,16 +1,19 @@
 """One run of `sample`, led from leg to leg: start, warm up until ready, and draw until adequate."""
 
+import contextlib
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from .. import _core
 from .._checks import fits_in_memory
 from .._result import Stop
-from .._types import Array, Floats
+from .._types import Array, Data, Floats
+from .._worker import is_failed
 from ..models import GaussianMixture
 from ..spaces import Reals, Space
 from . import _modes
@@ -50,12 +53,31 @@ class Progress:
     phase: str = "start"
     #: The densities that starting has seen; it runs again from these after an interruption.
     replay: list[Floats] = field(default_factory=list)
+    #: A position and its density, which show whether the density is still the same.
+    witness: list[Any] | None = None
     #: The legs so far, and the steps and thinning of this phase.
     legs: int = 0
     steps: int = 0
     thin: int = 1
     modes: GaussianMixture | None = None
     proposals: Proposals | None = None
+
+    def state(self) -> Data:
+        modes, proposals = self.modes and Proposals(self.modes), self.proposals
+        replay = [np.concatenate(self.replay)] if self.replay else []
+        return vars(self) | {
+            "replay": replay,
+            "modes": modes and modes.state(),
+            "proposals": proposals and proposals.state(),
+        }
+
+    @classmethod
+    def from_state(cls, state: Data) -> Self:
+        modes, proposals = (
+            state[name] and Proposals.from_state(state[name]) for name in ("modes", "proposals")
+        )
+        fields: Data = state | {"modes": modes and modes.mixture, "proposals": proposals}
+        return cls(**fields)
 
 
 class Session:
@@ -76,7 +98,25 @@ class Session:
         )
         self.progress, self.started = Progress(), time.monotonic()
         self.verdict: Chains | None = None
-        self._replayed = 0
+        #: Called whenever the state is fit to be saved, while starting.
+        self.tick: Callable[[], None] | None = None
+        #: The most evaluations of that start that an interruption may cost.
+        self.stake: int | None = None
+        self._unreplayed = np.empty(0)
+        self._is_deciding = False
+
+    def content(self) -> Data | None:
+        """None while it is half way through a decision."""
+        state = None if self.progress.phase == "start" else self.core.save()
+        return None if self._is_deciding else {"progress": self.progress.state(), "state": state}
+
+    def restore(self, content: Data) -> None:
+        self.progress = Progress.from_state(content["progress"])
+        self._unreplayed = np.concatenate([[], *self.progress.replay])
+        if content["state"] is not None:
+            self.core.restore(content["state"])
+        if self.progress.proposals:
+            self.core.attach_proposals(self.progress.proposals)
 
     def spent(self) -> float:
         """The share of the limits that is used."""
@@ -93,13 +133,21 @@ class Session:
         return Stop.MAX_EVALS if is_counted else Stop.MAX_SECONDS
 
     def _densities(self, positions: Array) -> Floats:
-        replay = self.progress.replay
-        if self._replayed == len(replay):
-            replay.append(self.core.densities(self.evaluator, np.ascontiguousarray(positions)))
-        self._replayed += 1
-        if len(replay[self._replayed - 1]) < len(positions):
-            raise _Spent
-        return replay[self._replayed - 1]
+        progress, positions = self.progress, np.ascontiguousarray(positions)
+        values, self._unreplayed = np.split(self._unreplayed, [len(positions)])
+        self.core.charge(len(values), int(is_failed(values).sum()))
+        while len(values) < len(positions):
+            part = positions[len(values) :][: self.stake]
+            progress.replay.append(new := self.core.densities(self.evaluator, part))
+            self.core.charge(len(new), int(is_failed(new).sum()))
+            if progress.witness is None and np.isfinite(new).any():
+                progress.witness = [part[[np.isfinite(new).argmax()]], new[np.isfinite(new)][0]]
+            if len(new) < len(part):
+                raise _Spent
+            values = np.append(values, new)
+            if self.tick:
+                self.tick()
+        return np.where(is_failed(values), -np.inf, values)
 
     def start(self, rows: Array | None) -> None:
         """Puts the chains at `rows`, or at random where the density is not zero."""
@@ -116,14 +164,17 @@ class Session:
             and self.space.n <= _modes.MOST_VARIABLES
         ):
             try:
-                found = _modes.find_modes(
-                    self._log_target, self._scouts(positions, rng), chains, rng
-                )
+                # The search strays where arithmetic may overflow, the user's too; that is no fault.
+                with np.errstate(all="ignore"):
+                    found = _modes.find_modes(
+                        self._log_target, self._scouts(positions, rng), chains, rng
+                    )
                 if found:
                     positions, densities = found[1], self._densities(found[1])
                     self.progress.modes = found[0]
             except _Spent:
                 pass
+        self._is_deciding = True
         self.core.start(np.ascontiguousarray(positions), densities)
         if self.progress.modes:
             self.propose_from(Proposals(self.progress.modes), local_steps=4)
@@ -134,6 +185,7 @@ class Session:
             self._begin_warming(
                 self.wishes.warmup or (128 if self.progress.modes else 100 + 10 * self.space.n)
             )
+        self._is_deciding = False
 
     def _given_starts(self, rows: Array) -> tuple[Array, Floats]:
         positions = self.core.positions(rows)
@@ -158,7 +210,9 @@ class Session:
         return self.core.positions(space._decoded(origin + span * shares))
 
     def _random_starts(self, rng: np.random.Generator) -> tuple[Array, Floats]:
-        chains, found, values = self.wishes.chains, [], []
+        chains = self.wishes.chains
+        found: list[Array] = []
+        values: list[float] = []
         for attempt in range(60):
             # Ever more points, in turn from a wider and a narrower box where it has no bounds.
             stretch = 10 ** ((-1) ** attempt * (attempt // 6))
@@ -181,15 +235,11 @@ class Session:
         return np.concatenate([distinct, spread])
 
     def _log_target(self, positions: Floats) -> Floats:
-        is_replay = self._replayed < len(self.progress.replay)
+
         most = (self.wishes.max_evals or math.inf) * _WARM_SHARE / 2
-        if not is_replay and (
-            self.spent() > _WARM_SHARE / 2 or self.core.counts()[0] + len(positions) > most
-        ):
+        if self.spent() > _WARM_SHARE / 2 or self.core.counts()[0] + len(positions) > most:
             raise _Spent
-        # The search strays where the user's arithmetic may overflow; that is no fault there.
-        with np.errstate(all="ignore"):
-            logs = self._densities(positions) + self.core.points(np.ascontiguousarray(positions))[1]
+        logs = self._densities(positions) + self.core.points(np.ascontiguousarray(positions))[1]
         return np.where(logs < np.inf, logs, -np.inf)
 
     def propose_from(self, proposals: Proposals, local_steps: int) -> None:
@@ -230,11 +280,15 @@ class Session:
 
     def next_leg(self) -> Stop | None:
         """Decides what follows a finished leg; returns the reason to stop, if that is nothing."""
+        self._is_deciding, stop = True, None
         if self.progress.phase == "draw":
-            return self._after_drawing()
-        self._after_warming()
-        self.progress.legs += 1
-        return None
+            stop = self._after_drawing()
+        else:
+            with np.errstate(all="ignore"):
+                self._after_warming()
+            self.progress.legs += 1
+        self._is_deciding = False
+        return stop
 
     def _after_warming(self) -> None:
         wishes, progress = self.wishes, self.progress
@@ -262,10 +316,12 @@ class Session:
             is_failing = (tried and acceptance < 0.15) or progress.legs > 2 + n // 10
             is_informed = is_failing or (ess > n * n / 4 if tried else has_mixed)
             if not is_ready and is_informed and ess > 0 and len(positions) > 4 * n:
-                proposals = refitted(positions, 2 * ess, progress.modes, progress.legs)
-                self.propose_from(
-                    proposals, 12 if acceptance > 0.3 else 32 if acceptance > 0.03 else 256
-                )
+                # Chains that have barely moved may leave nothing to fit; the old proposals then stay.
+                with contextlib.suppress(ValueError):
+                    proposals = refitted(positions, 2 * ess, progress.modes, progress.legs)
+                    self.propose_from(
+                        proposals, 12 if acceptance > 0.3 else 32 if acceptance > 0.03 else 256
+                    )
         if is_ready or is_over:
             self._begin_drawing(progress.steps * chains / max(ess, 4 * chains))
         else:
@@ -300,7 +356,7 @@ class Session:
             self.space._points(self.core.points(positions)[0]) if len(positions) else positions
         )
         draws = np.ascontiguousarray(points.reshape(-1, count, self.space.n).swapaxes(0, 1))
-        moves = np.array(self.core.moves()[0] or [[0, 0]] * count)
+        moves = np.array(self.core.moves()[0] or [(0, 0)] * count)
         acceptance = moves[:, 0] / np.maximum(moves[:, 1], 1)
         return Chains(
             draws,

@@ -43,7 +43,7 @@ class Bits(Space):
         array = self._matrix(points, name)
         # The core checks these two dtypes as it packs them.
         if array.dtype == np.int64 or array.dtype == np.uint8:
-            return np.require(array, requirements="CA")
+            return np.require(array, requirements=["C", "A"])
         bits = np.ascontiguousarray(array != 0 if array.dtype != bool else array)
         if array.dtype != bool and (bits != array).any():
             raise ValueError(f"{name} may hold only 0 and 1, not {array[bits != array][0]}")

@@ -68,15 +68,13 @@ class Choices(Box):
         return rows if self.options is None else self._table[rows.astype(np.intp, copy=False)]
 
     def _index(self, value: Any, name: str) -> int:
-        for is_match in (
-            lambda option: option is value,
-            lambda option: type(option) is type(value) and np.array_equal(option, value),
-            lambda option: np.array_equal(option, value),
-        ):
-            for index, option in enumerate(self.options or ()):
-                if is_match(option):
-                    return index
-        raise ValueError(f"{name} must be among {self.options!r:.200}, not {value!r}")
+        """The value itself, or else an equal option of its type, or else any equal one."""
+        options = self.options or []
+        same = [i for i, option in enumerate(options) if option is value]
+        equal = same or [i for i, option in enumerate(options) if np.array_equal(option, value)]
+        if not equal:
+            raise ValueError(f"{name} must be among {self.options!r:.200}, not {value!r}")
+        return min(equal, key=lambda i: type(options[i]) is not type(value))
 
     def _indices(self, points: Any, name: str) -> Any:
         """The same nesting, with indices for options; an option may itself be a sequence."""

@@ -113,7 +113,7 @@ class Box(Space):
         return data | {name: array.tobytes() for name, array in arrays.items()}
 
     def _rows(self, points: Any, name: str = "points") -> Array:
-        rows = np.require(self._matrix(points, name), np.float64, "CA")
+        rows = np.require(self._matrix(points, name), np.float64, ["C", "A"])
         inside = (self.lower <= rows) & (rows <= self.upper) & (np.abs(rows) <= HORIZON)
         if not self._is_real and (broken := (rows != rows.round()) & (self._kinds != REAL)).any():
             raise ValueError(f"{name} must be whole numbers, not {rows[broken][0]}")

@@ -25,7 +25,6 @@ impl<G: Convert> Objective<G> for Constrained<G> {
         self.objective.announce(points, rows)
     }
 
-    /// Constraints go first: if one raises, no value of the objective has been paid for and lost.
     fn evaluate(
         &mut self,
         points: &Points<G>,
@@ -33,12 +32,16 @@ impl<G: Convert> Objective<G> for Constrained<G> {
         scores: &mut Vec<Score>,
         cpu: &Cpu,
     ) -> Result<()> {
-        let violations = host::call(|py| {
-            let matrix = self.layout.matrix(py, points.slice(rows.clone()));
-            foreign::floats(&self.violations.bind(py).call1((matrix,))?)
-        })?;
         let start = scores.len();
-        let outcome = self.objective.evaluate(points, rows, scores, cpu);
+        let outcome = self.objective.evaluate(points, rows.clone(), scores, cpu);
+        let scored = points.slice(rows.start..rows.start + scores.len() - start);
+        if scored.is_empty() {
+            return outcome;
+        }
+        let violations = host::call(|py| {
+            foreign::floats(&self.violations.bind(py).call1((self.layout.matrix(py, scored),))?)
+        });
+        let violations = violations.inspect_err(|_| scores.truncate(start))?;
         scores[start..]
             .iter_mut()
             .zip(violations)

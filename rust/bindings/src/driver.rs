@@ -10,6 +10,7 @@ use popem_core::search::{self, Limits, Weighting};
 use popem_core::{Cpu, Score};
 
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
 
 use crate::arrays::{Convert, Layout, Scored};
 use crate::evaluator::Evaluator;
@@ -53,6 +54,21 @@ impl Driver {
         };
         let budget = Budget::new(limits.max_evals, limits.max_seconds);
         Ok(Self { inner, layout, limits, budget, cpu: host::cpu(threads) })
+    }
+
+    fn save<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        either!(&self.inner, driver => host::encode(py, driver))
+    }
+
+    /// Takes the state that `save` gave; what was attached has to be attached again.
+    fn restore(&mut self, state: &[u8]) -> PyResult<()> {
+        either!(&mut self.inner, driver => *driver = host::decode(state)?);
+        Ok(())
+    }
+
+    /// Ends the run once the batches that are out have come in.
+    fn call_off(&mut self) {
+        self.limits.is_called_off = true;
     }
 
     /// Plugs a Python model, which sees points in `layout`, into the loop.

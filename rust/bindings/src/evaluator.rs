@@ -8,6 +8,7 @@ use crate::arrays::{Convert, Layout};
 use crate::compiled::Compiled;
 use crate::constrained::Constrained;
 use crate::objective::Function;
+use crate::pooled::Pooled;
 use crate::problems::Problem;
 use crate::{ByGene, either, host};
 
@@ -50,6 +51,12 @@ impl Evaluator {
     }
 
     #[staticmethod]
+    fn pooled(pool: Py<PyAny>, layout: &Bound<PyAny>, sign: f64) -> PyResult<Self> {
+        let layout = host::parse(layout)?;
+        Ok(Self::new(Pooled { pool, layout }, layout, sign, true))
+    }
+
+    #[staticmethod]
     fn compiled(
         address: usize,
         data: usize,
@@ -77,6 +84,11 @@ impl Evaluator {
     #[staticmethod]
     fn built_in(problem: &Problem, sign: f64) -> Self {
         Self { inner: problem.evaluator(sign), needs_gil: false }
+    }
+
+    /// Forgets the rows that were announced to the objective.
+    fn abandon(&mut self) {
+        either!(&mut self.inner, evaluator => evaluator.abandon());
     }
 
     /// Puts the objective under constraints.

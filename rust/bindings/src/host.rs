@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use popem_core::{Cpu, Error};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// A core result's error as the exception that Python should see.
@@ -38,4 +40,17 @@ pub fn parse<T: DeserializeOwned>(data: &Bound<PyAny>) -> PyResult<T> {
 #[pyfunction]
 pub fn simd_level() -> &'static str {
     popem_core::cpu::SIMD.0
+}
+
+/// State as CBOR.
+pub fn encode<'py>(py: Python<'py>, state: &impl Serialize) -> PyResult<Bound<'py, PyBytes>> {
+    let mut bytes = Vec::new();
+    ciborium::into_writer(state, &mut bytes)
+        .map_err(|error| PyValueError::new_err(error.to_string()))?;
+    Ok(PyBytes::new(py, &bytes))
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> PyResult<T> {
+    ciborium::from_reader(bytes)
+        .map_err(|error| PyValueError::new_err(format!("its state cannot be read: {error}")))
 }

@@ -10,6 +10,7 @@ mod foreign;
 mod host;
 mod models;
 mod objective;
+mod pooled;
 mod problems;
 mod report;
 mod sampler;
@@ -58,6 +59,9 @@ mod _core {
         report::Report,
         sampler::Sampler,
     };
+
+    #[pymodule_export]
+    const FAILED: f64 = popem_core::Score::FAILURE_MARK;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

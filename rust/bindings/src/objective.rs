@@ -51,7 +51,9 @@ impl Function {
         if let Some(floats) =
             values.cast_exact::<PyArray1<f64>>().ok().filter(|a| fits(a.as_untyped()))
         {
-            scores.extend(floats.try_readonly()?.as_array().iter().map(|&value| Score::new(value)));
+            scores.extend(
+                floats.try_readonly()?.as_array().iter().map(|&value| Score::reported(value)),
+            );
         } else if let Some(integers) =
             values.cast_exact::<PyArray1<i64>>().ok().filter(|a| fits(a.as_untyped()))
         {
@@ -60,7 +62,8 @@ impl Function {
         } else {
             let floats =
                 self.values.bind(values.py()).call_method1("as_values", (values, count))?;
-            scores.extend(floats.cast::<PyArray1<f64>>()?.to_vec()?.into_iter().map(Score::new));
+            scores
+                .extend(floats.cast::<PyArray1<f64>>()?.to_vec()?.into_iter().map(Score::reported));
         }
         Ok(())
     }
@@ -93,7 +96,7 @@ impl<G: Convert> Objective<G> for Function {
                 let argument =
                     Argument::holding(py, self.spare.take(), self.layout, points.row(row))?;
                 let value = function.call1(argument.tuple.bind(py))?;
-                scores.push(Score::new(self.number(&value)?));
+                scores.push(Score::reported(self.number(&value)?));
                 self.spare = Some(argument);
             }
             Ok(())

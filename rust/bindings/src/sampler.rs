@@ -8,6 +8,7 @@ use popem_core::evaluator::{self, Batch, Budget};
 use popem_core::mcmc::{self, Movable};
 use popem_core::{Cpu, Score};
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
 use pythonize::pythonize;
 
 use crate::arrays::{Convert, Dtype, Layout, Scored};
@@ -25,9 +26,9 @@ pub struct Sampler {
     cpu: Cpu,
 }
 
-/// Scores positions until they are done or the budget is spent.
+/// Scores positions until they are done or the budget is spent; they count once they are kept.
 fn score<G: Movable + Convert>(
-    sampler: &mut mcmc::Sampler<G>,
+    sampler: &mcmc::Sampler<G>,
     evaluator: &mut evaluator::Evaluator<G>,
     positions: &Bound<PyAny>,
     budget: &mut Budget,
@@ -37,9 +38,7 @@ fn score<G: Movable + Convert>(
     let mut batch = Batch::new(sampler.chart.points(&positions, &sampler.space).0);
     budget.spent = sampler.evaluations;
     while !batch.is_scored() && budget.evaluations_left() > 0 && !budget.is_late() {
-        host::raise(
-            sampler.evaluate(&mut batch, evaluator, budget, cpu).and_then(|()| cpu.poll()),
-        )?;
+        host::raise(evaluator.advance(&mut batch, budget, cpu).and_then(|()| cpu.poll()))?;
     }
     Ok(batch.scores)
 }
@@ -75,6 +74,20 @@ impl Sampler {
             budget: Budget::new(max_evals, max_seconds),
             cpu: host::cpu(threads),
         })
+    }
+
+    fn save<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        either!(&self.inner, sampler => host::encode(py, sampler))
+    }
+
+    /// Takes the state that `save` gave. What is attached stays so.
+    fn restore(&mut self, state: &[u8]) -> PyResult<()> {
+        either!(&mut self.inner, sampler => {
+            let loans = sampler.loans.clone();
+            *sampler = host::decode(state)?;
+            sampler.loans = loans;
+        });
+        Ok(())
     }
 
     fn attach_derivatives(&mut self, gradient: Option<Py<PyAny>>, metric: Option<Py<PyAny>>) {
@@ -115,11 +128,11 @@ impl Sampler {
         evaluator: &mut Evaluator,
         matrix: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyArray1<f64>>> {
-        let scores = both!(&mut self.inner, &mut evaluator.inner, (sampler, evaluator) => {
+        let scores = both!(&self.inner, &mut evaluator.inner, (sampler, evaluator) => {
             score(sampler, evaluator, matrix, &mut self.budget, &self.cpu)
         })?;
         let density =
-            |score: Score| if score.is_failed() { f64::NEG_INFINITY } else { score.value };
+            |score: Score| if score.is_failed() { Score::FAILURE_MARK } else { score.value };
         Ok(PyArray1::from_iter(matrix.py(), scores.into_iter().map(density)))
     }
 
@@ -160,8 +173,11 @@ impl Sampler {
     }
 
     /// Evaluations made elsewhere on this run's behalf.
-    fn charge(&mut self, evaluations: u64) {
-        either!(&mut self.inner, sampler => sampler.evaluations += evaluations);
+    fn charge(&mut self, evaluations: u64, failures: u64) {
+        either!(&mut self.inner, sampler => {
+        sampler.evaluations += evaluations;
+        sampler.failures += failures;
+        });
     }
 
     /// The recorded positions and log-densities, by draw and then by chain.

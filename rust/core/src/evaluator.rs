@@ -30,7 +30,8 @@ pub trait Objective<G: Gene>: Send + Sync {
         Ok(())
     }
 
-    /// Appends a score, in the user's sign, for each of `rows`. After an error, those finished stay.
+    /// Appends a score, in the user's sign, for each of `rows` or, if it has to wait for them, for
+    /// the first few. After an error, those finished stay.
     fn evaluate(
         &mut self,
         points: &Points<G>,
@@ -125,11 +126,13 @@ pub struct Evaluator<G: Gene> {
     sign: f64,
     /// The rows that lately fitted in a `SLICE`. It affects when limits are checked, and no more.
     pace: usize,
+    /// Rows that the objective has heard of, and not yet scored.
+    announced: usize,
 }
 
 impl<G: Gene> Evaluator<G> {
     pub fn new(objective: Box<dyn Objective<G>>, sign: f64) -> Self {
-        Self { objective, sign, pace: 1 }
+        Self { objective, sign, pace: 1, announced: 0 }
     }
 
     /// Puts the objective inside another.
@@ -141,8 +144,36 @@ impl<G: Gene> Evaluator<G> {
         self.objective.landscape()
     }
 
+    pub fn abandon(&mut self) {
+        self.announced = 0;
+    }
+
+    /// Tells the objective of the rows that it has not heard of, as far as the budget goes.
+    /// `batches` are all that are to be scored, in order.
+    pub fn announce<'a>(
+        &mut self,
+        batches: impl Iterator<Item = &'a Batch<G>>,
+        budget: &Budget,
+    ) -> Result<()> {
+        let (mut heard, mut room) =
+            (self.announced, budget.evaluations_left().saturating_sub(self.announced));
+        for batch in batches {
+            let skipped = heard.min(batch.len() - batch.scores.len());
+            let start = batch.scores.len() + skipped;
+            let count = (batch.len() - start).min(room);
+            if count > 0 {
+                self.objective.announce(&batch.points, start..start + count)?;
+            }
+            (heard, room, self.announced) = (heard - skipped, room - count, self.announced + count);
+        }
+        Ok(())
+    }
+
     /// Scores some more of `batch`, within the budget. The caller repeats until it is scored.
     pub fn advance(&mut self, batch: &mut Batch<G>, budget: &mut Budget, cpu: &Cpu) -> Result<()> {
+        if self.announced == 0 {
+            self.announce(std::iter::once(&*batch), budget)?;
+        }
         let most = match self.objective.grain() {
             Grain::Point if budget.deadline.is_some() => 1,
             Grain::Point => self.pace,
@@ -153,6 +184,7 @@ impl<G: Gene> Evaluator<G> {
         let count = (batch.len() - start).min(most).min(budget.evaluations_left());
         let outcome = self.score(batch, start + count, cpu);
         budget.spent += (batch.scores.len() - start) as u64;
+        self.announced -= batch.scores.len() - start;
         let before = std::mem::replace(&mut budget.now, Instant::now());
         let fitting = count as f64 * SLICE.div_duration_f64(budget.now - before);
         self.pace = (fitting as usize).clamp(1, self.pace.saturating_mul(8));

@@ -17,6 +17,19 @@ pub struct Score {
 impl Score {
     pub const FAILED: Self = Self { value: f64::NAN, violation: f64::INFINITY };
 
+    /// The NaN by which an objective reports a failed evaluation.
+    pub const FAILURE_MARK: f64 = f64::from_bits(0x7ff8_0000_0fa1_1ed0);
+
+    /// From what an objective returned.
+    #[inline(always)]
+    pub fn reported(value: f64) -> Self {
+        if value.to_bits() == Self::FAILURE_MARK.to_bits() {
+            Self::FAILED
+        } else {
+            Self::new(value)
+        }
+    }
+
     #[inline(always)]
     pub fn new(value: f64) -> Self {
         Self { value, violation: 0.0 }

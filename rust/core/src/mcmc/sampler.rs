@@ -107,7 +107,7 @@ impl<G: Movable> Sampler<G> {
     }
 
     /// Scores some more of a batch of points, and counts them.
-    pub fn evaluate(
+    fn evaluate(
         &mut self,
         batch: &mut Batch<G>,
         evaluator: &mut Evaluator<G>,

@@ -64,7 +64,12 @@ impl<G: Gene> Model<G> for Crossover<G> {
                 }
                 if G::VARIABLES == 1 {
                     let [first, second] = [first, second].map(bytemuck::cast_slice);
-                    context.space.cross_permutations(bytemuck::cast_slice_mut(child), first, second, rng);
+                    context.space.cross_permutations(
+                        bytemuck::cast_slice_mut(child),
+                        first,
+                        second,
+                        rng,
+                    );
                 }
             }
         })

@@ -46,7 +46,7 @@ struct Chain<G: Modelled> {
     best: Batch<G>,
     step: u64,
     /// Running estimates of the quantiles of losses in `RELATIVE`.
- losses: Option<[f64; 2]>,
+    losses: Option<[f64; 2]>,
     /// The logarithm of the factor on the mutation's step.
     log_stretch: f64,
     /// The gradient at the current point, in units of the spans; empty until it is known.
@@ -55,6 +55,11 @@ struct Chain<G: Modelled> {
 }
 
 impl<G: Modelled> Annealing<G> {
+    /// Empty until anything has been told.
+    pub fn best(&self) -> &[G] {
+        self.chain.best.points.genes()
+    }
+
     /// Metropolis's rule; between feasible and infeasible points, only the order counts.
     fn accepts(&mut self, score: Score, noise: f64) -> bool {
         let Some(&current) = self.chain.current.scores.first() else { return true };
@@ -62,9 +67,15 @@ impl<G: Modelled> Annealing<G> {
         if score >= current || score.violation != current.violation || !loss.is_finite() {
             return score >= current;
         }
-        for (estimate, (_, share)) in self.chain.losses.get_or_insert([loss; 2]).iter_mut().zip(RELATIVE) {
+        for (estimate, (_, share)) in
+            self.chain.losses.get_or_insert([loss; 2]).iter_mut().zip(RELATIVE)
+        {
             // Equal steps in the logarithm, in the ratio that holds the quantile still.
-            *estimate = if loss < *estimate { (0.6 * *estimate).max(loss) } else { (*estimate * (1.0 + 0.5 * share)).min(loss) };
+            *estimate = if loss < *estimate {
+                (0.6 * *estimate).max(loss)
+            } else {
+                (*estimate * (1.0 + 0.5 * share)).min(loss)
+            };
         }
         loss < self.temperature() * noise
     }

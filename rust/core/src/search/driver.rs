@@ -21,7 +21,9 @@ const RECENT_GENES: usize = 1 << 19;
 pub struct Driver<G: Searchable> {
     pub space: Space,
     seed: u64,
+    /// The points a batch, and how many batches a run keeps out at once.
     pub(super) batch_size: usize,
+    pub(super) overlap: usize,
     pub(super) strategy: G::AnyStrategy,
     /// The user's starting points, which are asked first.
     pub(super) starts: Points<G>,
@@ -63,6 +65,8 @@ pub struct Progress<G: Gene> {
     tells: u64,
     /// Points asked in the generation that is being handed out.
     asked: usize,
+    /// Generations that have been handed out whole.
+    pub(super) generations_asked: u64,
     generation: Tally,
 }
 
@@ -168,7 +172,11 @@ impl<G: Searchable> Driver<G> {
                 self.strategy.model(self.in_flight.front().unwrap_or(&Batch::default()), context)?
             }
         };
-        let (progress, records) = (self.progress.clone(), lock(&self.records));
+        let (mut progress, records) = (self.progress.clone(), lock(&self.records));
+        if let Some(partial) = self.in_flight.front().map(|batch| Summary::of(&batch.scores)) {
+            progress.generation.sum += partial.sum;
+            progress.generation.count += partial.count;
+        }
         let last_row = match progress.generation.evaluations {
             0 => records.latest,
             _ => Some(progress.row()),
@@ -217,29 +225,44 @@ impl<G: Searchable> Driver<G> {
         self.progress.asked += points.len();
         if self.progress.asked >= self.strategy.generation() {
             self.progress.asked = 0;
+            self.progress.generations_asked += 1;
         }
         Ok(points)
     }
 
     /// Counts and logs freshly scored rows.
     pub(super) fn record(&mut self, batch: &Batch<G>, rows: Range<usize>) {
-        let (genes, scores) = (batch.points.slice(rows.clone()), &batch.scores[rows.clone()]);
+        let scores = &batch.scores[rows.clone()];
         if scores.is_empty() {
             return;
         }
         let summary = Summary::of(scores);
-        self.count(scores.len(), summary.sum, summary.count);
         self.progress.failures += summary.failures as u64;
         self.consider(batch.points.row(rows.start + summary.best), scores[summary.best]);
+        if self.logs {
+            lock(&self.records).add_evaluations(
+                batch.points.slice(rows.clone()),
+                scores,
+                self.space.variables,
+            );
+        }
+        // The rest waits for the whole batch, as where a batch was cut depends on the clock.
+        if !batch.is_scored() {
+            return self.count(rows.len(), 0.0, 0);
+        }
+        let whole = if rows.start == 0 { summary } else { Summary::of(&batch.scores) };
+        self.count(rows.len(), whole.sum, whole.count);
         if self.archive.is_some() {
-            genes
-                .chunks(batch.points.width())
-                .zip(scores)
-                .for_each(|(point, &score)| self.consider(point, score));
+            batch
+                .points
+                .rows()
+                .zip(&batch.scores)
+                .for_each(|(point, &score)| self.offer(point, score));
         }
         if let Some(recent) = &mut self.recent {
-            let valid: Vec<_> =
-                rows.filter(|&row| batch.scores[row].is_valid()).map(|row| row as u32).collect();
+            let valid: Vec<_> = (0..batch.len() as u32)
+                .filter(|&row| batch.scores[row as usize].is_valid())
+                .collect();
             recent.append(batch.gather(&valid));
             let wanted = (self.progress.evaluations as usize / 6)
                 .clamp(8, (RECENT_GENES / batch.points.width()).max(8));
@@ -247,9 +270,6 @@ impl<G: Searchable> Driver<G> {
                 *recent = recent
                     .gather(&Vec::from_iter((recent.len() - wanted) as u32..recent.len() as u32));
             }
-        }
-        if self.logs {
-            lock(&self.records).add_evaluations(genes, scores, self.space.variables);
         }
     }
 
@@ -268,6 +288,11 @@ impl<G: Searchable> Driver<G> {
             (progress.best, progress.generation.improved) = (score, true);
             point.clone_into(&mut progress.best_point);
         }
+    }
+
+    /// Shows a point to the archive, if there is one.
+    pub(super) fn offer(&mut self, point: &[G], score: Score) {
+        let progress = &mut self.progress;
         let offer = |archive: &mut Archive<G>| {
             archive.offer(point, score, progress.best, self.space.variables)
         };
@@ -285,7 +310,14 @@ impl<G: Searchable> Driver<G> {
     /// The distinct optima, best first.
     pub fn optima(&self) -> Batch<G> {
         let Progress { best, best_point, .. } = &self.progress;
-        let archived = self.archive.as_ref().map(|archive| archive.best_first(*best));
+        let archived = self.archive.clone().map(|mut archive| {
+            for batch in &self.in_flight {
+                for (point, &score) in batch.points.rows().zip(&batch.scores) {
+                    archive.offer(point, score, *best, self.space.variables);
+                }
+            }
+            archive.best_first(*best)
+        });
         let mut optima = archived.or_else(|| self.strategy.optima(&self.space)).unwrap_or_default();
         // A run that ends in the middle of its best climb still has that to show.
         if optima.is_empty() && best.is_valid() {
@@ -319,6 +351,7 @@ impl<G: Searchable> Driver<G> {
             self.progress.improved_at = self.progress.evaluations;
         }
         self.progress.asks += 1;
+        self.progress.generations_asked += 1;
         self.end_generation();
     }
 

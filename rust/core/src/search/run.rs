@@ -20,6 +20,9 @@ pub struct Limits {
     pub max_generations: Option<u64>,
     /// In the search's sign.
     pub target: Option<f64>,
+    /// Set to end the run once the batches that are out have come in.
+    #[serde(default)]
+    pub is_called_off: bool,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -27,6 +30,7 @@ pub struct Limits {
 pub enum Stop {
     Target,
     MaxEvals,
+    Callback,
     MaxSeconds,
     MaxGenerations,
     Converged,
@@ -37,11 +41,12 @@ impl<G: Searchable> Driver<G> {
     /// Why the run should end now, if it should.
     pub fn stop(&self, limits: Limits, budget: &Budget) -> Option<Stop> {
         let progress = &self.progress;
-        let is_met = |target| self.standing() >= Some(target);
-        let (on_target, between_batches) = (limits.target.is_some_and(is_met), self.is_idle());
+        let (on_target, between_batches) = (self.is_on_target(limits), self.is_idle());
         let is_spent = limits.max_evals.is_some_and(|most| progress.evaluations >= most);
         // A batch is always finished, so that the result is the same however it was shared out.
-        if on_target && (between_batches || is_spent || budget.is_late()) {
+        if limits.is_called_off && (between_batches || is_spent || budget.is_late()) {
+            Some(Stop::Callback)
+        } else if on_target && (between_batches || is_spent || budget.is_late()) {
             Some(Stop::Target)
         } else if is_spent {
             Some(Stop::MaxEvals)
@@ -56,13 +61,41 @@ impl<G: Searchable> Driver<G> {
         }
     }
 
+    fn is_on_target(&self, limits: Limits) -> bool {
+        limits.target.is_some_and(|target| self.standing() >= Some(target))
+    }
+
+    /// Asks until enough batches are out, unless the run is about to end.
+    fn top_up(&mut self, limits: Limits, cpu: &Cpu) -> Result<()> {
+        while self.in_flight.len() < self.overlap {
+            let is_all_asked = || {
+                limits.max_generations.is_some_and(|most| self.progress.generations_asked >= most)
+            };
+            if !self.is_idle()
+                && (limits.is_called_off
+                    || is_all_asked()
+                    || self.is_on_target(limits)
+                    || self.has_stalled(limits))
+            {
+                break;
+            }
+            let points = self.propose(self.next_batch_size(), cpu)?;
+            if points.is_empty() {
+                break;
+            }
+            self.in_flight.push_back(Batch::new(points));
+        }
+        Ok(())
+    }
+
     fn is_idle(&self) -> bool {
         self.in_flight.is_empty()
     }
 
     /// Whether a run with no limit has gone as long without improving as it took to get there.
     fn has_stalled(&self, limits: Limits) -> bool {
-        let Limits { max_evals: None, max_seconds: None, max_generations: None, target } = limits
+        let Limits { max_evals: None, max_seconds: None, max_generations: None, target, .. } =
+            limits
         else {
             return false;
         };
@@ -88,6 +121,10 @@ impl<G: Searchable> Driver<G> {
                 return Ok(Some(stop));
             }
             if !self.walk(evaluator, budget, cpu)? {
+                // Asking waits for a whole batch, so it does not depend on when its parts came in.
+                if self.in_flight.front().is_none_or(|batch| batch.scores.is_empty()) {
+                    self.top_up(limits, cpu)?;
+                }
                 self.step(evaluator, budget, cpu)?;
             }
             let paused = by_generation && self.progress.generations > generations;
@@ -99,10 +136,8 @@ impl<G: Searchable> Driver<G> {
 
     /// Evaluates some of the oldest batch, and tells it once it is whole.
     fn step(&mut self, evaluator: &mut Evaluator<G>, budget: &mut Budget, cpu: &Cpu) -> Result<()> {
-        let mut batch = match self.in_flight.pop_front() {
-            Some(batch) => batch,
-            None => Batch::new(self.propose(self.next_batch_size(), cpu)?),
-        };
+        evaluator.announce(self.in_flight.iter(), budget)?;
+        let Some(mut batch) = self.in_flight.pop_front() else { return Ok(()) };
         let (start, before) = (batch.scores.len(), budget.now);
         let outcome = evaluator.advance(&mut batch, budget, cpu);
         self.add_seconds((budget.now - before).as_secs_f64());
@@ -136,6 +171,7 @@ impl<G: Searchable> Driver<G> {
             let point = Points::from_genes(bytemuck::cast_vec(find.point), self.space.variables);
             let find = evaluator.recheck(point, cpu)?;
             self.consider(find.points.genes(), find.scores[0]);
+            self.offer(find.points.genes(), find.scores[0]);
         }
         let before = std::mem::replace(&mut budget.now, std::time::Instant::now());
         self.add_seconds((budget.now - before).as_secs_f64());

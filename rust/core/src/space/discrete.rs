@@ -154,14 +154,21 @@ impl Space {
 
     /// Order crossover in each permutation: a stretch stays as in `first`, and the other items
     /// follow the order of `second`.
-    pub fn cross_permutations(&self, child: &mut [f64], first: &[f64], second: &[f64], rng: &mut Rng) {
+    pub fn cross_permutations(
+        &self,
+        child: &mut [f64],
+        first: &[f64],
+        second: &[f64],
+        rng: &mut Rng,
+    ) {
         for &Group { start, end, .. } in self.groups.iter().filter(|group| group.is_permutation()) {
             let (a, b) = (start + rng.below(end - start), start + rng.below(end - start));
             let (stretch, mut is_kept) = (a.min(b)..=a.max(b), vec![false; end - start]);
             first[stretch.clone()].iter().for_each(|&item| is_kept[item as usize] = true);
             let mut others = second[start..end].iter().filter(|&&item| !is_kept[item as usize]);
             for i in start..end {
-                child[i] = if stretch.contains(&i) { first[i] } else { *others.next().unwrap_or(&0.0) };
+                child[i] =
+                    if stretch.contains(&i) { first[i] } else { *others.next().unwrap_or(&0.0) };
             }
         }
     }

@@ -10,6 +10,7 @@ mod climber;
 mod levels;
 mod linkage;
 mod memory;
+mod opener;
 mod plateau;
 mod polynomial;
 mod surveyor;
@@ -36,6 +37,8 @@ const ENUMERABLE_BITS: usize = 16;
 #[serde(bound = "")]
 pub struct Pyramid<G: Modelled> {
     generation: usize,
+    /// It follows the first climb.
+    opener: Option<opener::Opener<G>>,
     #[serde(default)]
     memory: Memory,
     #[serde(default)]
@@ -103,6 +106,11 @@ impl<G: Modelled> Strategy<G> for Pyramid<G> {
             self.surveyor.advance(&mut oracle, &mut rng).filter(|lead| lead.1 >= self.best)
         {
             self.lead = bytemuck::cast_vec(point);
+        }
+        if let Some(opener) = self.opener.as_mut().filter(|_| !self.levels.is_empty())
+            && let Some(best) = opener.advance(&mut oracle, context)?
+        {
+            (self.opener, self.lead) = (None, best);
         }
         self.climb(&mut oracle, context, &mut rng);
         let points = oracle.into_points();
