@@ -1,5 +1,7 @@
 """The BBOB and CEC 2013 niching suites, and how runs on them are scored."""
 
+import contextlib
+
 import ioh
 import numpy as np
 import popem
@@ -24,10 +26,8 @@ def bbob_shares(solve, function, instance, n, budgets):
             raise Finished
         return value
 
-    try:
+    with contextlib.suppress(Finished):
         solve(objective, n, budgets[-1], 100 * instance + function)
-    except Finished:
-        pass
     return [np.mean(min(values[:budget]) - optimum <= TARGETS) for budget in budgets]
 
 
@@ -36,7 +36,7 @@ def default(objective, n, budget, seed):
 
 
 def niching_scores(number, seed):
-    """The peak ratio, as a mean over the accuracies, and the share of returned points that count."""
+    """The peak ratio, averaged over the accuracies, and the share of points that count."""
     n = [1, 1, 1, 2, 2, 2, 2, 3, 3, 2, 2, 2, 2, 3, 3, 5, 5, 10, 10, 20][number - 1]
     problem = ioh.get_problem(1100 + number, 1, n, ioh.ProblemClass.CEC2013)
     lower, upper = problem.bounds.lb.copy(), problem.bounds.ub.copy()

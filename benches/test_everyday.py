@@ -128,7 +128,7 @@ def test_mixed_problems(target):
 
 
 def against_mlrose(target, label, make, budget):
-    """`make(seed)` gives popem's objective and space, and mlrose's problem with its own objective."""
+    """`make(seed)` gives popem's objective and space, and mlrose's own problem."""
     import mlrose_ky as mlrose
 
     peers = {

@@ -24,7 +24,7 @@ def markdown(docstring):
 
 
 def members(kind):
-    for name in dir(kind):
+    for name in sorted({name for base in kind.__mro__ for name in vars(base)}):
         member = inspect.getattr_static(kind, name)
         owner = next(base for base in kind.__mro__ if name in vars(base))
         if name.startswith("_") or not owner.__module__.startswith("popem"):

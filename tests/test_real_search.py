@@ -96,7 +96,7 @@ def test_the_default_serves_ten_thousand_variables(rng):
 
 @pytest.mark.parametrize("method", [methods.CMAES(diagonal=False), "xnes", "particle-filter"])
 def test_a_vast_full_covariance_is_refused(method):
-    with pytest.raises(ValueError, match="100,000 variables.*(diagonal|smaller)"):
+    with pytest.raises(ValueError, match=r"100,000 variables.*(diagonal|smaller)"):
         popem.minimize(sphere, popem.Reals(100_000), method=method)
 
 
@@ -117,18 +117,18 @@ def test_cma_es_needs_no_more_evaluations_than_hansens(objective):
     def rotated(x):
         return objective(rotation @ x)
 
-    options = {"ftarget": 1e-8, "verbose": -9, "seed": np.nan}
-    peers = [
-        cma.CMAEvolutionStrategy(
-            np.full(6, 0.1),
-            0.5,
-            options
-            | {"randn": lambda *shape, rng=np.random.default_rng(seed): rng.normal(size=shape)},
-        ).optimize(rotated)
-        for seed in range(9)
-    ]  # noqa: B008
+    def peer(seed):
+        rng = np.random.default_rng(seed)
+        options = {
+            "ftarget": 1e-8,
+            "verbose": -9,
+            "seed": np.nan,
+            "randn": lambda *shape: rng.normal(size=shape),
+        }
+        return cma.CMAEvolutionStrategy(np.full(6, 0.1), 0.5, options).optimize(rotated).countevals
+
     ours = evaluations(rotated, "cma-es", models.Gaussian(np.full(6, 0.1), 0.5))
-    assert ours < 1.25 * np.median([peer.countevals for peer in peers])
+    assert ours < 1.25 * np.median([peer(seed) for seed in range(9)])
 
 
 def test_xnes_takes_the_step_of_the_cmaes_package():

@@ -93,7 +93,7 @@ def test_thirty_of_three_thousand_from_the_first_generation(method):
         (popem.Subset(6, min_size=2, max_size=3), 35),
         (popem.Permutation(5), 120),
         (popem.Integers(2, lower=-1, upper=10), 144),
-        ({"a": popem.Bits(2), "b": popem.Choices("x y z".split())}, 12),
+        ({"a": popem.Bits(2), "b": popem.Choices(["x", "y", "z"])}, 12),
     ],
 )
 def test_the_default_exhausts_a_small_space(space, size, rng):

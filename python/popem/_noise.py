@@ -61,7 +61,7 @@ def estimate_of(row: Array, fresh: Floats, rows: Array, merits: Floats) -> Estim
 
 
 class Assessment:
-    """Spends `budget` evaluations, or the time to `deadline`: half on choosing, half on measuring."""
+    """Spends `budget` evaluations, or the time to `deadline`, on choosing and then measuring."""
 
     def __init__(self, evaluate: Callable[[Array], Floats], budget: int, deadline: float) -> None:
         self.evaluate, self.budget, self.deadline = evaluate, budget, deadline

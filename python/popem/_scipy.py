@@ -44,7 +44,7 @@ class _Constraint:
 
 
 def _projected(x: Floats, equalities: list[_Constraint], space: Reals) -> Floats:
-    """A nearby point that meets the equalities, by Gauss-Newton: no search can hit one by chance."""
+    """A nearby point on the equalities, by Gauss-Newton: no search hits one by chance."""
 
     def residuals(x: Floats) -> Floats:
         return np.concatenate([equality.residuals(x) for equality in equalities])

@@ -1,4 +1,4 @@
-"""Pictures of runs, models and chains. Each function draws on `ax`, or on new axes, and returns it."""
+"""Pictures of runs, models and chains. Each draws on `ax`, or on new axes, and returns it."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -96,7 +96,7 @@ def probabilities(results: Result | Iterable[Any], ax: Axes | None = None) -> Ax
 
 
 def components(model: Any, ax: Axes | None = None, *, variables: tuple[int, int] = (0, 1)) -> Axes:
-    """A mixture's components: probabilities on bits, and on reals densities or two-sigma ellipses."""
+    """A mixture's components: probabilities of bits, or densities or two-sigma ellipses."""
     ax, model = _axes(ax), _model_of(model, "log_prob")
     if not isinstance(model, Gaussian | GaussianMixture):
         rows = np.atleast_2d(_model_of(model, "probabilities").probabilities)

@@ -73,8 +73,8 @@ class PBIL(_IndependentBits):
 class CrossEntropy(_IndependentBits):
     """Rubinstein's cross-entropy method (Eq. 39): a small elite, and a smoothed update.
 
-    On reals its model is a `models.Gaussian` with this kind of `covariance`, or `x0` if that is one.
-    On permutations it is a `models.Ordering`.
+    On reals its model is a `models.Gaussian` with this kind of `covariance`, or `x0` if that is
+    one. On permutations it is a `models.Ordering`.
     """
 
     def __init__(
@@ -133,8 +133,9 @@ class ParticleFilter(Preset):
 class Mixture(Preset):
     """A mixture of `components`, which can hold several optima, fitted by `steps` EM steps.
 
-    On discrete variables they are independent within each, and `keep` is a half by default. On reals they are Gaussians,
-    `keep` is a quarter, and `covariance` is full up to 20 variables and diagonal beyond.
+    Discrete variables are independent within each, and `keep` is a half by default. On reals they
+    are Gaussians, `keep` is a quarter, and `covariance` is full up to 20 variables and diagonal
+    beyond.
     """
 
     def __init__(

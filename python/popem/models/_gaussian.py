@@ -44,7 +44,7 @@ def _diagonals(matrices: Array) -> Array:
 
 
 class _Gaussians(Model):
-    """Components in arrays: `_means` (k, n), and `_covariances` (k, n, n) or, if not full, (k, n)."""
+    """Components as `_means` (k, n), and `_covariances` (k, n, n) or, if not full, (k, n)."""
 
     def __init__(self, components: int, covariance: Covariance, steps: int) -> None:
         one_of("covariance", covariance, _KINDS)

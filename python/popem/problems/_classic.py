@@ -100,7 +100,7 @@ class NK(Problem):
 
     @classmethod
     def read(cls, path: FilePath) -> Self:
-        """From a file: `n k`, then for each table a line of `k + 1` bits, from 1, and its values."""
+        """From a file: `n k`, then a line for each table: `k + 1` bits, from 1, and values."""
         lines = Lines(path)
         header = lines.next("the header 'n k'", 2)
         n = lines.variables(header[0])

@@ -44,7 +44,7 @@ class Proposals:
         return points
 
     def local_covariance(self) -> Floats:
-        """The spread within a component or, across bends, around the middle: the scale for local steps."""
+        """For local steps: the spread within a component, taken through any bends at the middle."""
         pooled = _pooled(self.mixture)
         if not self.bends:
             return pooled.ravel()

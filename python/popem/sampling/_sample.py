@@ -113,9 +113,8 @@ def sample(
     derivatives = []
     for name, given in ("gradient", gradient), ("metric", metric):
         if (given is None) == (name in sampler._needs):
-            raise TypeError(
-                f"{sampler!r} {'needs a' if given is None else 'has no use for a'} {name}; see 'mala' and 'manifold-mala'"
-            )
+            problem = "needs a" if given is None else "has no use for a"
+            raise TypeError(f"{sampler!r} {problem} {name}; see 'mala' and 'manifold-mala'")
         derivatives.append(
             None if given is None else Derivative(name, given, space, args, vectorized)
         )
@@ -202,9 +201,9 @@ def _concluded(chains: Chains, stop: Stop, ess: float) -> Chains:
     chains.stop = Stop.CONVERGED if is_adequate and stop != Stop.CALLBACK else stop
     if not is_adequate:
         message = (
-            f"the chains have not converged: their least effective sample size is "
-            f"{chains.ess.min():.0f} (wanted {ess:g}) and their largest R-hat {chains.rhat.max():.3f} "
-            f"(wanted {MAX_RHAT}); allow more draws or evaluations"
+            "the chains have not converged: their least effective sample size is "
+            f"{chains.ess.min():.0f} (wanted {ess:g}) and their largest R-hat "
+            f"{chains.rhat.max():.3f} (wanted {MAX_RHAT}); allow more draws or evaluations"
         )
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     if chains.nfail:

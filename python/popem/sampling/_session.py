@@ -192,7 +192,8 @@ class Session:
         densities = self._densities(positions)
         for chain in np.flatnonzero(~np.isfinite(densities)):
             raise ValueError(
-                f"chain {chain} starts at {rows[chain].tolist()}, where the log-density is {densities[chain]}"
+                f"chain {chain} starts at {rows[chain].tolist()}, "
+                f"where the log-density is {densities[chain]}"
             )
         return np.resize(positions, (self.wishes.chains, positions.shape[1])), np.resize(
             densities, self.wishes.chains
@@ -316,7 +317,7 @@ class Session:
             is_failing = (tried and acceptance < 0.15) or progress.legs > 2 + n // 10
             is_informed = is_failing or (ess > n * n / 4 if tried else has_mixed)
             if not is_ready and is_informed and ess > 0 and len(positions) > 4 * n:
-                # Chains that have barely moved may leave nothing to fit; the old proposals then stay.
+                # Chains that have barely moved leave nothing to fit; the old proposals stay.
                 with contextlib.suppress(ValueError):
                     proposals = refitted(positions, 2 * ess, progress.modes, progress.legs)
                     self.propose_from(

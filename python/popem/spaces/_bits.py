@@ -54,7 +54,7 @@ class Bits(Space):
 
 
 class Subset(Bits):
-    """A boolean mask over `n` items, safe for indexing, with `min_size` to `max_size` of them set."""
+    """A boolean mask over `n` items, safe for indexing, with `min_size` to `max_size` set."""
 
     def __init__(self, n: int, *, min_size: int = 1, max_size: int | None = None) -> None:
         super().__init__(n, dtype=bool)

@@ -20,7 +20,7 @@ _MOST_OPTIONS = 100_000
 
 
 class Integers(Box):
-    """`n` ordered int64 values within bounds, ends included. A bound is a scalar or has length `n`."""
+    """`n` ordered int64 values within bounds, ends included: scalars, or of length `n`."""
 
     _row_dtype = "int64"
 
@@ -33,7 +33,7 @@ class Integers(Box):
 
 
 class Choices(Box):
-    """Unordered options: `n` variables that each take one of `options`, or indices below `sizes`."""
+    """Unordered: `n` variables that each take one of `options`, or indices below `sizes`."""
 
     _row_dtype = "int64"
 
@@ -95,7 +95,7 @@ class Choices(Box):
 
 
 def _table_of(options: list[Any]) -> Array:
-    """An array of the options themselves: objects, unless they are numbers or strings of one type."""
+    """The options themselves: as objects, unless they are numbers or strings of one type."""
     if len(set(map(type, options))) == 1 and isinstance(options[0], int | float | str | np.generic):
         return np.array(options)
     return np.fromiter(options, object, len(options))

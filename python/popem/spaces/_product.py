@@ -73,9 +73,8 @@ class Product(Box):
             space._rows(points[key], f"{name}[{key!r}]") for key, space in self.members.items()
         ]
         if len({len(part) for part in parts}) > 1:
-            raise ValueError(
-                f"{name} must have as many points under each key, not {[len(part) for part in parts]}"
-            )
+            counts = [len(part) for part in parts]
+            raise ValueError(f"{name} must have as many points under each key, not {counts}")
         return super()._rows(np.hstack(parts), name)
 
 

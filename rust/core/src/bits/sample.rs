@@ -38,8 +38,8 @@ impl<S: Simd> Coins<S> {
 
     /// Bits that are one with the probability of the group that they are in.
     #[inline(always)]
-    pub fn flip_biased(&mut self, groups: &[u64x8<S>], probabilities: &[f64]) -> u64x8<S> {
-        let (mut bits, mut undecided) = (groups[0] & 0, groups[0] | u64::MAX);
+    pub fn flip_biased(&mut self, simd: S, groups: &[u64x8<S>], probabilities: &[f64]) -> u64x8<S> {
+        let (mut bits, mut undecided) = (u64x8::splat(simd, 0), u64x8::splat(simd, u64::MAX));
         let mut heads = undecided;
         for digit in 0..=DIGITS {
             for (&group, &probability) in groups.iter().zip(probabilities) {

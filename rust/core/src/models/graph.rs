@@ -78,7 +78,7 @@ impl Graph {
                     groups[pattern] &= !column;
                 }
             }
-            columns[variable] = *coins.flip_biased(&groups, table);
+            columns[variable] = *coins.flip_biased(simd, &groups, table);
         }
         for (lane, rows) in rows.chunks_mut(64 * width).enumerate() {
             for (word, columns) in columns.as_chunks::<64>().0.iter().enumerate() {

@@ -65,7 +65,7 @@ impl<G: Modelled> Pyramid<G> {
         let climbers = if self.levels.is_empty() { 1 } else { 4 };
         let depth = (oracle.memory.pending() + oracle.room()).div_ceil(climbers);
         if !self.lead.is_empty()
-            && !self.climbers.first().is_some_and(|first| first.score >= self.best)
+            && self.climbers.first().is_none_or(|first| first.score < self.best)
         {
             self.climbers.insert(0, Climber::new(std::mem::take(&mut self.lead)));
         }

@@ -99,7 +99,7 @@ impl Rounds for Coordinates {
                 next_place(
                     profile,
                     precision.max(1e-14 * base_loss.abs()).max(f64::MIN_POSITIVE),
-                    self.rounds % 4 != 0,
+                    !self.rounds.is_multiple_of(4),
                 )
             }
         };
