@@ -27,7 +27,8 @@ class Chains:
         nfev: The evaluations of the density, warm-up included.
         nfail: Those that failed, and were taken for a density of zero.
         stop: "converged" if `ess` and `rhat` are adequate, and otherwise the limit that ended the
-            run: "max_generations" stands for `draws`.
+            run: "max_generations" stands for `draws`, and "exhausted" for the range or the
+            precision of floats, which a warning explains.
         seed: What it takes to repeat the run.
     """
 

@@ -1,5 +1,6 @@
 """`sample`."""
 
+import hashlib
 import os
 import warnings
 from collections.abc import Callable
@@ -18,11 +19,13 @@ from .._progress import Progress, attach_result
 from .._result import Result, Stop
 from .._run import open_checkpoint, start_rows
 from .._types import Array, Data, Seed
+from .._worker import is_failed
 from ..methods._samplers import DefaultSampler, Sampler
 from ..spaces import Space
 from ..spaces._product import as_space
 from ._chains import MAX_RHAT, Chains, ConvergenceWarning
-from ._session import LAST_RESORT, Session, Wishes, check_room
+from ._flaws import flaw
+from ._session import ALL_FAILED, LAST_RESORT, Session, Wishes, check_room
 
 if TYPE_CHECKING:
     from .._checkpoint import Checkpoint
@@ -138,7 +141,7 @@ def sample(
         session = Session(core, evaluation.evaluator, space, key, wishes)
         if file:
             session.stake = 4 * workers if workers else 64 if vectorized else 1
-        keeping = _resumed(session, evaluation, file, sampler) if file else nullcontext()
+        keeping = _resumed(session, evaluation, file, sampler, rows) if file else nullcontext()
         try:
             with keeping:
                 stop = _lead(
@@ -149,11 +152,15 @@ def sample(
             so_far.stop = Stop.INTERRUPTED
             attach_result(error, so_far)
             raise
-    return _concluded(session.verdict or session.chains(), stop, wishes.ess)
+    return _concluded(session.verdict or session.chains(), stop, space, wishes.ess)
 
 
 def _resumed(
-    session: Session, evaluation: Evaluation, file: "Checkpoint", sampler: Sampler
+    session: Session,
+    evaluation: Evaluation,
+    file: "Checkpoint",
+    sampler: Sampler,
+    rows: Array | None,
 ) -> AbstractContextManager[None]:
     """Takes up what the file holds, and returns the block in which it is kept up to date."""
     identity: Data = {
@@ -161,14 +168,20 @@ def _resumed(
         "space": describe(session.space),
         "method": describe(sampler),
     }
-    identity |= {"seed": session.seed, "chains": session.wishes.chains}
-    if file.saved:
-        file.check(identity)
+    start: Data = {"seed": session.seed, "chains": session.wishes.chains}
+    start |= {"thin": session.wishes.thin, "x0": None if rows is None else _fingerprint(rows)}
+    file.check(identity)
+    identity |= start
+    # A file without a single density, as a failed start leaves it, suits any start.
+    if file.saved and (file.saved["state"] is not None or file.saved["progress"]["replay"]):
+        file.check(start)
         session.restore(file.saved)
         if witness := session.progress.witness:
             points = session.space._rows(session.core.points(witness[0])[0])
             file.check_objective(witness[1], evaluation.evaluator.values(points)[0])
-        evaluation.recall(file.saved["early"])
+        early = file.saved["early"]
+        is_valid = (early["values"] < np.inf) | is_failed(early["values"])
+        evaluation.recall({name: column[is_valid] for name, column in early.items()})
     session.tick = file.tick
 
     def content() -> Data | None:
@@ -176,6 +189,11 @@ def _resumed(
         return own and own | {"identity": identity, "early": evaluation.early()}
 
     return file.keeping(content)
+
+
+def _fingerprint(rows: Array) -> str:
+    digest = hashlib.sha256(rows.tobytes()).hexdigest()[:12]
+    return f"{rows.flat[0]:g}, ... (digest {digest})"
 
 
 def _lead(session: Session, rows: Array | None, bar: Progress, callback: Any) -> Stop:
@@ -196,10 +214,13 @@ def _lead(session: Session, rows: Array | None, bar: Progress, callback: Any) ->
     return session.limit()
 
 
-def _concluded(chains: Chains, stop: Stop, ess: float) -> Chains:
-    is_adequate = chains._is_adequate(ess)
+def _concluded(chains: Chains, stop: Stop, space: Space, ess: float) -> Chains:
+    fault = flaw(chains, space, ess)
+    is_adequate = not fault and chains._is_adequate(ess)
     chains.stop = Stop.CONVERGED if is_adequate and stop != Stop.CALLBACK else stop
-    if not is_adequate:
+    if fault:
+        warnings.warn(f"the chains have not converged: {fault}", ConvergenceWarning, stacklevel=3)
+    elif not is_adequate:
         message = (
             "the chains have not converged: their least effective sample size is "
             f"{chains.ess.min():.0f} (wanted {ess:g}) and their largest R-hat "
@@ -208,6 +229,8 @@ def _concluded(chains: Chains, stop: Stop, ess: float) -> Chains:
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     if chains.nfail:
         message = f"{chains.nfail} evaluations failed and were skipped, which truncates the density"
+        if chains.nfail == chains.nfev:
+            message = ALL_FAILED
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return chains
 

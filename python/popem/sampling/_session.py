@@ -18,6 +18,7 @@ from ..models import GaussianMixture
 from ..spaces import Reals, Space
 from . import _modes
 from ._chains import Chains, rough_ess
+from ._flaws import flaw
 from ._proposals import Proposals, refitted
 
 #: A run that is left to itself keeps at most this many bytes of draws, by thinning.
@@ -26,6 +27,7 @@ _DRAW_BYTES = 256 << 20
 _WARM_SHARE = 0.5
 #: With no limit given, a run that does not converge ends after this many evaluations.
 LAST_RESORT = 20_000_000
+ALL_FAILED = 'every evaluation raised or timed out; on_error="raise" shows the error'
 
 
 class _Spent(Exception):
@@ -61,6 +63,13 @@ class Progress:
     thin: int = 1
     modes: GaussianMixture | None = None
     proposals: Proposals | None = None
+    #: The `max_evals` that cut short the search for modes, and warm-up; 0 stands for `max_seconds`.
+    search_cut: int | None = None
+    warmup_cut: int | None = None
+    #: The steps of warm-up's last leg.
+    warmup_steps: int = 0
+    #: The evaluations and failures, beside those of `replay`, from before the run started over.
+    sunk: list[int] = field(default_factory=lambda: [0, 0])
 
     def state(self) -> Data:
         modes, proposals = self.modes and Proposals(self.modes), self.proposals
@@ -111,12 +120,43 @@ class Session:
         return None if self._is_deciding else {"progress": self.progress.state(), "state": state}
 
     def restore(self, content: Data) -> None:
-        self.progress = Progress.from_state(content["progress"])
-        self._unreplayed = np.concatenate([[], *self.progress.replay])
-        if content["state"] is not None:
-            self.core.restore(content["state"])
-        if self.progress.proposals:
-            self.core.attach_proposals(self.progress.proposals)
+        """Takes up a saved run; one that a limit cut short goes back, if there is now room."""
+        progress = self.progress = Progress.from_state(content["progress"])
+        replay = self._unreplayed = np.concatenate([[], *progress.replay])
+        if content["state"] is None:
+            self.core.charge(*progress.sunk)
+            return
+        blank = self.core.save()
+        self.core.restore(_without_refused_densities(content["state"]))
+        if self._has_outgrown(progress.search_cut, _WARM_SHARE / 2):
+            evaluations, failures = self.core.counts()
+            sunk = [evaluations - len(replay), failures - int(is_failed(replay).sum())]
+            self.progress = Progress(replay=progress.replay, witness=progress.witness, sunk=sunk)
+            self.core.restore(blank)
+            self.core.charge(*sunk)
+            return
+        if progress.proposals:
+            self.core.attach_proposals(progress.proposals)
+        if self._has_outgrown(progress.warmup_cut, _WARM_SHARE):
+            progress.phase, progress.warmup_cut = "warm-up", None
+            self._begin_warming(max(progress.warmup_steps, 100 + 10 * self.space.n))
+
+    def _has_outgrown(self, cut: int | None, share: float) -> bool:
+        """Whether the draws fall short, and a phase that `cut` ended has its `share` to spend."""
+        return (
+            cut is not None
+            and (self.wishes.max_evals or math.inf) > cut
+            and self.spent() < share
+            and not self.chains()._is_adequate(self.wishes.ess)
+        )
+
+    def _cut(self, share: float) -> int:
+        """The limit that has just ended a phase with this share, as `Progress` records it."""
+        return 0 if self._is_late(share) else self.wishes.max_evals or 0
+
+    def _is_late(self, share: float) -> bool:
+        seconds = self.wishes.max_seconds
+        return seconds is not None and time.monotonic() - self.started >= share * seconds
 
     def spent(self) -> float:
         """The share of the limits that is used."""
@@ -173,12 +213,14 @@ class Session:
                     positions, densities = found[1], self._densities(found[1])
                     self.progress.modes = found[0]
             except _Spent:
-                pass
+                self.progress.search_cut = self._cut(_WARM_SHARE / 2)
         self._is_deciding = True
         self.core.start(np.ascontiguousarray(positions), densities)
         if self.progress.modes:
             self.propose_from(Proposals(self.progress.modes), local_steps=4)
-        self.progress.phase, self.progress.replay = "warm-up", []
+        self.progress.phase = "warm-up"
+        if self.progress.search_cut is None:
+            self.progress.replay = []
         if self.wishes.warmup == 0:
             self._begin_drawing(1.0)
         else:
@@ -187,11 +229,19 @@ class Session:
             )
         self._is_deciding = False
 
+    def _failed_start(self, reason: str) -> ValueError:
+        """The error to raise. What was seen is forgotten, so a mended call can use the file."""
+        self.progress = Progress()
+        evaluations, failures = self.core.counts()
+        if failures == evaluations:
+            return ValueError(ALL_FAILED)
+        return ValueError(reason)
+
     def _given_starts(self, rows: Array) -> tuple[Array, Floats]:
         positions = self.core.positions(rows)
         densities = self._densities(positions)
         for chain in np.flatnonzero(~np.isfinite(densities)):
-            raise ValueError(
+            raise self._failed_start(
                 f"chain {chain} starts at {rows[chain].tolist()}, "
                 f"where the log-density is {densities[chain]}"
             )
@@ -224,7 +274,9 @@ class Session:
             if len(found) >= chains or (found and attempt > 10):
                 picks = np.arange(chains) % len(found)
                 return np.array(found)[picks], np.array(values)[picks]
-        raise ValueError("no random start has a finite log-density; give x0, or tighter bounds")
+        raise self._failed_start(
+            "no random start has a finite log-density; give x0, or tighter bounds"
+        )
 
     def _scouts(self, positions: Floats, rng: np.random.Generator) -> Floats:
         """Where to climb from: a few of the chains' starts and, within bounds, all over the box."""
@@ -236,9 +288,9 @@ class Session:
         return np.concatenate([distinct, spread])
 
     def _log_target(self, positions: Floats) -> Floats:
-
-        most = (self.wishes.max_evals or math.inf) * _WARM_SHARE / 2
-        if self.spent() > _WARM_SHARE / 2 or self.core.counts()[0] + len(positions) > most:
+        share, sunk = _WARM_SHARE / 2, self.progress.sunk[0]
+        most = sunk + ((self.wishes.max_evals or math.inf) - sunk) * share
+        if self._is_late(share) or self.core.counts()[0] + len(positions) > most:
             raise _Spent
         logs = self._densities(positions) + self.core.points(np.ascontiguousarray(positions))[1]
         return np.where(logs < np.inf, logs, -np.inf)
@@ -323,6 +375,8 @@ class Session:
                     self.propose_from(
                         proposals, 12 if acceptance > 0.3 else 32 if acceptance > 0.03 else 256
                     )
+        if not is_ready and not wishes.warmup and self.spent() >= _WARM_SHARE:
+            progress.warmup_cut, progress.warmup_steps = self._cut(_WARM_SHARE), progress.steps
         if is_ready or is_over:
             self._begin_drawing(progress.steps * chains / max(ess, 4 * chains))
         else:
@@ -333,6 +387,9 @@ class Session:
         count = chains.draws.shape[1]
         if wishes.draws and count < wishes.draws:
             wanted = wishes.draws
+        elif flaw(chains, self.space, wishes.ess):
+            self.verdict = chains
+            return Stop.EXHAUSTED
         elif (is_adequate := chains._is_adequate(wishes.ess)) or wishes.draws:
             self.verdict = chains
             return Stop.CONVERGED if is_adequate else Stop.MAX_GENERATIONS
@@ -367,6 +424,27 @@ class Session:
             self.core.counts(),
             self.seed,
         )
+
+
+def _without_refused_densities(state: bytes) -> bytes:
+    """The core's state, with the batch in flight cut back to before its first NaN or +inf.
+
+    The core raises at such a value, so it must be asked for again. A batch's scores are a CBOR
+    byte string of (value, violation) pairs, in which an infinite violation marks a failure.
+    """
+    key = b"\x66scores"
+    flight = state.rfind(b"\x69in_flight")
+    if (start := state.find(key, flight, state.find(b"\x6bevaluations", flight))) < 0:
+        return state
+    start += len(key)
+    code = state[start] & 31
+    body = start + 1 + (0 if code < 24 else 1 << (code - 24))
+    size = code if code < 24 else int.from_bytes(state[start + 1 : body])
+    values, violations = np.frombuffer(state[body : body + size], "<f8").reshape(-1, 2).T
+    for row in np.flatnonzero(~(values < np.inf) & (violations < np.inf)):
+        kept = state[body : body + 16 * row]
+        return state[:start] + b"\x5b" + len(kept).to_bytes(8) + kept + state[body + size :]
+    return state
 
 
 def check_room(wishes: Wishes, space: Space) -> None:
