@@ -48,6 +48,12 @@ class Checkpoint:
                 f"the objective has changed, as a point that gave {before} gives {now}"
             )
 
+    def check_violation(self, before: float, now: float) -> None:
+        if not math.isclose(before, now, rel_tol=1e-9, abs_tol=1e-12):
+            raise self.refuse(
+                f"the constraints have changed, as a point's violation of {before} is now {now}"
+            )
+
     def save(self) -> None:
         started = time.monotonic()
         if content := self._content():

@@ -1,13 +1,15 @@
 """Several methods on one objective, at equal budgets."""
 
+import itertools
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
 
 from ._checks import one_of, whole
 from ._objective import BuiltIn
+from ._progress import attach_result
 from ._result import Result
 from ._run import Goal
 from ._search import search
@@ -30,31 +32,44 @@ def best_so_far(results: Iterable[Result], by: Axis = "evaluations") -> tuple[Fl
     return grid, np.array(curves)
 
 
+def _ranked(runs: list[Result], direction: Direction) -> Floats:
+    """The runs' values, best first; NaN, which stands for infeasible too, comes last."""
+    values = np.array([run.fun if run._is_feasible else np.nan for run in runs])
+    return -np.sort(-values) if direction == "maximize" else np.sort(values)
+
+
 class Comparison:
     """What `compare` returns. Printing it shows the table.
 
     Attributes:
         results: For each label, a `Result` for each seed.
-        table: Columns that `pandas.DataFrame` takes, with a row for each label.
+        table: Columns that `pandas.DataFrame` takes, with a row for each label. A run that ends
+            infeasible counts as NaN, and NaN ranks last.
     """
 
     def __init__(
-        self, results: dict[Any, list[Result]], seconds: Floats, direction: Direction
+        self,
+        results: dict[Any, list[Result]],
+        seconds: Mapping[Any, list[float]],
+        direction: Direction,
     ) -> None:
         self.results = results
 
-        def column(name: str) -> Array:
-            return np.array([[getattr(run, name) for run in runs] for runs in results.values()])
+        def column(name: str, summary: Callable[[list[Any]], Any]) -> Array:
+            return np.array(
+                [summary([getattr(run, name) for run in runs]) for runs in results.values()]
+            )
 
-        values = np.sort(column("fun"))[:, :: -1 if direction == "maximize" else 1]
+        ranked = [_ranked(runs, direction) for runs in results.values()]
+        middles = [values[(len(values) - 1) // 2 : len(values) // 2 + 1] for values in ranked]
         self.table: dict[str, Array] = {
             "method": np.array([str(label) for label in results]),
-            "median": np.median(values, axis=1),
-            "best": values[:, 0],
-            "worst": values[:, -1],
-            "success": column("success").mean(axis=1),
-            "evaluations": np.median(column("nfev"), axis=1),
-            "seconds": np.median(seconds, axis=1),
+            "median": np.array([middle.mean() for middle in middles]),
+            "best": np.array([values[0] for values in ranked]),
+            "worst": np.array([values[-1] for values in ranked]),
+            "success": column("success", np.mean),
+            "evaluations": column("nfev", np.median),
+            "seconds": np.array([np.median(seconds[label]) for label in results]),
         }
 
     def curves(self, by: Axis = "evaluations") -> dict[Any, tuple[Floats, Floats]]:
@@ -90,7 +105,8 @@ def compare(
     """Run each of `{label: method}` on each seed, with the same budget.
 
     `seeds` is a number of them or the seeds themselves. An objective that is not built in needs
-    a `space` and a `direction`. Other keywords go to every run.
+    a `space` and a `direction`. Other keywords go to every run. An exception, or Ctrl-C, reaches
+    the caller with a `Comparison` of the finished runs as its `popem_result`.
     """
     if direction is None:
         if not isinstance(objective, BuiltIn):
@@ -99,22 +115,25 @@ def compare(
     keys = list(seeds) if isinstance(seeds, Iterable) else list(range(whole("seeds", seeds)))
     if not (keys and isinstance(methods, Mapping) and methods):
         raise ValueError("compare needs at least one seed, and a dict of at least one method")
-    results: dict[Any, list[Result]] = {label: [] for label in methods}
-    seconds = np.empty((len(methods), len(keys)))
-    # Seeds are the outer loop, so that a bad method shows at once and drift in speed is shared.
-    for column, seed in enumerate(keys):
-        for row, (label, method) in enumerate(methods.items()):
+    results: dict[Any, list[Result]] = {}
+    seconds: dict[Any, list[float]] = {}
+    try:
+        # Seeds are the outer loop, so that a bad method shows at once and drift in speed is shared.
+        for seed, (label, method) in itertools.product(keys, methods.items()):
             started = time.perf_counter()
-            results[label].append(
-                search(
-                    Goal(direction),
-                    objective,
-                    space,
-                    method=method,
-                    max_evals=max_evals,
-                    seed=seed,
-                    **keywords,
-                )
+            result = search(
+                Goal(direction),
+                objective,
+                space,
+                method=method,
+                max_evals=max_evals,
+                seed=seed,
+                **keywords,
             )
-            seconds[row, column] = time.perf_counter() - started
+            seconds.setdefault(label, []).append(time.perf_counter() - started)
+            results.setdefault(label, []).append(result)
+    except BaseException as error:
+        if results or hasattr(error, "popem_result"):
+            attach_result(error, Comparison(results, seconds, direction))
+        raise
     return Comparison(results, seconds, direction)

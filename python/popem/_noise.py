@@ -53,6 +53,7 @@ class Estimate(NamedTuple):
 
 
 def estimate_of(row: Array, fresh: Floats, rows: Array, merits: Floats) -> Estimate:
+    fresh = fresh[~np.isnan(fresh)]
     with np.errstate(all="ignore"):
         error = fresh.std(ddof=1) / len(fresh) ** 0.5 if len(fresh) > 1 else math.nan
         return Estimate(
@@ -85,11 +86,12 @@ class Assessment:
             return rows
         halfway = (time.monotonic() + self.deadline) / 2
         merits = self._measure(rows, self.budget // 2 // len(rows), halfway)
+        counts = (~np.isnan(merits)).sum(axis=0)
         with np.errstate(all="ignore"):
-            means = np.nan_to_num(merits.mean(axis=0), nan=-np.inf, neginf=-np.inf)
-            error = np.sqrt(
-                np.median(np.nan_to_num(merits.var(axis=0))) * 2 / max(len(merits) - 1, 1)
-            )
+            means = np.nansum(merits, axis=0) / counts
+            variances = np.nansum((merits - means) ** 2, axis=0) / counts
+            error = np.sqrt(np.median(np.nan_to_num(variances)) * 2 / max(counts.mean() - 1, 1))
+        means[np.isnan(means)] = -np.inf
         means[0] += 3 * error if np.isfinite(error) else 0
         return rows[[means.argmax()]]
 

@@ -63,9 +63,10 @@ class Optimizer:
         )
 
     def ask(self, n: int | None = None) -> Any:
-        """`n` new points, one a row; by default a batch. Earlier ones need not have been told.
+        """`n` more points, one a row; by default a batch. Earlier ones need not have been told.
 
-        Fewer come only when `max_evals` or the space is used up.
+        A method may propose the same point more than once. Fewer than `n` come only when
+        `max_evals` or the space is used up.
         """
         space = self._run.space
         if n is not None:
@@ -126,6 +127,7 @@ class Optimizer:
         optimizer = cls(**keywords | file.saved.get("limits", {}) | given)
         file.check(optimizer._run.identity())
         optimizer._run.restore(file.saved)
+        optimizer._run.check_constraints(file)
         return optimizer
 
     def __getstate__(self) -> Data:

@@ -7,7 +7,8 @@ import pickle
 import queue
 import time
 from collections import deque
-from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy as np
 
 from . import _core
 from ._types import Array, Floats
-from ._worker import Task, run_remotely
+from ._worker import Task, dask_event, run_announced, run_remotely
 
 #: How long a chunk should take, so that sending it costs little; and how long `take` waits.
 _CHUNK_SECONDS, _WAIT_SECONDS = 0.02, 0.05
@@ -43,9 +44,8 @@ class Pool:
     def __init__(self, task: Task, executor: Any, workers: int, timeout: float | None) -> None:
         self.task, self.workers, self.timeout = task, workers, timeout
         self.is_own = executor is None
-        self.executor: Any = (
-            executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor
-        )
+        self.client = executor if hasattr(executor, "get_executor") else None
+        self.executor: Any = executor if self.client is None else executor.get_executor(pure=False)
         self.payload: bytes | None = None
         if not isinstance(executor, ThreadPoolExecutor):
             import cloudpickle
@@ -55,6 +55,8 @@ class Pool:
         self.slots: deque[_Slot] = deque()
         self.waiting: deque[_Slot] = deque()
         self.running: dict[Future[Any], tuple[list[_Slot], float]] = {}
+        #: Under a timeout, futures that may be behind others' work, and how to tell one has begun.
+        self.queued: dict[Future[Any], Callable[[], bool]] = {}
         #: Futures past their time that cannot be stopped, and still hold a worker.
         self.stuck: set[Future[Any]] = set()
         self.finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
@@ -100,10 +102,12 @@ class Pool:
         self.waiting.clear()
 
     def close(self) -> None:
-        for future in self.running:
-            future.cancel()
         if self.is_own:
+            # loky fails the futures of the workers it kills, and crashes on a cancelled one.
             self._stop_workers()
+        else:
+            for future in self.running:
+                future.cancel()
 
     def _stop_workers(self) -> None:
         if self.executor is not None:
@@ -127,7 +131,7 @@ class Pool:
             list(self.executor.map(time.sleep, [0.02] * 2 * self.workers))
 
     def _send(self) -> None:
-        # With a timeout nothing may queue, as time counts from when a point is sent.
+        # With a timeout nothing may queue, as not every executor tells when a point begins.
         room = self.workers - len(self.stuck) if self.timeout else 2 * self.workers
         if room == 0 and self.waiting:
             raise TimeoutError("every worker is stuck past eval_timeout; workers= can stop them")
@@ -150,20 +154,30 @@ class Pool:
         if self.executor is None:
             self._start_workers()
         rows = np.array([slot.row for slot in slots])
+        has_begun = None
         try:
             if self.payload is None:
                 future = self.executor.submit(self.task.run, rows)
             else:
                 payload = self.payload if with_task or len(self.payload) <= _SMALL_TASK else None
-                future = self.executor.submit(run_remotely, self.token, payload, rows)
+                call: tuple[Any, ...] = (run_remotely,)
+                if self.timeout and self.client is not None:
+                    event = f"popem-{os.urandom(16).hex()}"
+                    call, has_begun = (run_announced, event), dask_event(event, self.client).is_set
+                future = self.executor.submit(*call, self.token, payload, rows)
         except BrokenExecutor as error:
             future = Future()
             future.set_exception(error)
+        if self.timeout and isinstance(self.executor, ThreadPoolExecutor | ProcessPoolExecutor):
+            has_begun = future.running
+        if has_begun:
+            self.queued[future] = has_begun
         self.running[future] = slots, time.monotonic()
         future.add_done_callback(self.finished.put)
 
     def _receive(self, future: Future[Any]) -> None:
         self.stuck.discard(future)
+        self.queued.pop(future, None)
         if future not in self.running:
             return
         slots, _ = self.running.pop(future)
@@ -207,11 +221,18 @@ class Pool:
         return [slot for future in unfinished for slot in self.running.pop(future)[0]]
 
     def _expire(self) -> None:
+        for future, has_begun in list(self.queued.items()):
+            slots, seen = self.running[future]
+            if time.monotonic() - seen >= _WAIT_SECONDS:
+                if has_begun():
+                    del self.queued[future]
+                self.running[future] = slots, time.monotonic()
         now = time.monotonic()
         late = [
             future
             for future, (_, sent) in self.running.items()
-            if now - sent > (self.timeout or math.inf) and not future.done()
+            if now - sent > (self.timeout or math.inf)
+            and not (future.done() or future in self.queued)
         ]
         for future in late:
             self._fail(self.running[future][0][0], TimeoutError, f"took over {self.timeout} s")

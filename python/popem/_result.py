@@ -95,6 +95,7 @@ class Result:
         if estimate is not None:
             row, merit, violation = estimate.row.astype(run.space._row_dtype), estimate.mean, 0
             self.nfev, self.fun_error = self.nfev + len(estimate.merits), estimate.error
+        self._is_feasible = not violation > 0
         self.x: Any = None if row is None else run.space._points(row)
         self.fun: Any = run.sign * merit
         self.stop = stop

@@ -177,6 +177,12 @@ class Run:
         self.model = model
         self._attach(model)
 
+    def check_constraints(self, file: "Checkpoint") -> None:
+        """Refuses a restored run whose constraints now judge its best point differently."""
+        row, merit, violation = self.driver.report(False).best()
+        if self.violations and row is not None and not np.isnan(merit):
+            file.check_violation(violation, self.violations(row[None])[0])
+
     def candidates(self) -> Array | None:
         """Under noise, the rows worth recommending, the likeliest first."""
         rows, merits = self.driver.recent()

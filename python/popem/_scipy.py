@@ -1,6 +1,7 @@
 """popem as a method of `scipy.optimize.minimize`."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from ._result import Result
 from ._search import minimize
 from ._types import Floats
+from ._values import as_floats
 from .spaces import Reals
 
 #: How far from equal an equality constraint may be.
@@ -32,15 +34,27 @@ class _Constraint:
             self.function = given.A.__matmul__ if hasattr(given, "A") else given.fun
         self.is_equality = np.equal(self.lower, self.upper)
 
+    def _values(self, x: Floats) -> Floats:
+        returned = self.function(x)
+        if np.asarray(returned).dtype == bool:
+            raise TypeError("a constraint must return a number, not a bool")
+        return np.atleast_1d(as_floats(returned, "a constraint to return numbers"))
+
     def excess(self, x: Floats) -> Floats:
         """At most 0 where feasible."""
-        values = np.atleast_1d(self.function(x))
-        beyond: Floats = np.maximum(self.lower - values, values - self.upper, dtype=float)
+        values = self._values(x)
+        # An infinite bound holds for an infinite value too, though their difference is NaN.
+        with np.errstate(invalid="ignore"):
+            below = np.where(values == self.lower, 0.0, self.lower - values)
+            above = np.where(values == self.upper, 0.0, values - self.upper)
+        beyond: Floats = np.maximum(below, above)
         beyond -= _EQUALITY_TOLERANCE * self.is_equality
         return beyond
 
     def residuals(self, x: Floats) -> Floats:
-        return np.where(self.is_equality, np.atleast_1d(self.function(x)) - self.lower, 0.0)
+        return np.where(self.is_equality, self._values(x), 0.0) - np.where(
+            self.is_equality, self.lower, 0.0
+        )
 
 
 def _projected(x: Floats, equalities: list[_Constraint], space: Reals) -> Floats:
@@ -94,14 +108,19 @@ def scipy_method(
     """For `scipy.optimize.minimize(f, x0, method=popem.scipy_method, ...)`.
 
     `options` takes the keywords of `popem.minimize`, and SciPy's `maxfev`, `maxiter` and `disp`.
-    Derivatives and `tol` are ignored. Constraints keep SciPy's signs; an equality holds to 1e-6.
+    Derivatives and `tol` are ignored, and so are other options, with a warning as in SciPy.
+    Constraints keep SciPy's signs; an equality holds to 1e-6.
     """
-    from scipy.optimize import OptimizeResult
+    from scipy.optimize import OptimizeResult, OptimizeWarning
 
     for ignored in "jac", "hess", "hessp", "tol":
         options.pop(ignored, None)
     names = {"maxfev": "max_evals", "maxiter": "max_generations", "disp": "progress"}
     keywords = {names.get(name, name): value for name, value in options.items()}
+    if unknown := sorted(keywords.keys() - inspect.signature(minimize).parameters.keys()):
+        message = f"popem.scipy_method ignores unknown options: {', '.join(unknown)}"
+        warnings.warn(message, OptimizeWarning, stacklevel=3)
+        keywords = {name: value for name, value in keywords.items() if name not in unknown}
     if bounds is None or hasattr(bounds, "lb"):
         lower, upper = getattr(bounds, "lb", None), getattr(bounds, "ub", None)
     else:

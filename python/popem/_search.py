@@ -163,6 +163,7 @@ class _Search:
         run = self.run
         file.check(run.identity())
         run.restore(saved)
+        run.check_constraints(file)
         row, merit, _ = run.driver.report(False).best()
         if row is not None and not run.is_noisy and not math.isnan(merit):
             now = self.evaluation.evaluator.values(

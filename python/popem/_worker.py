@@ -1,5 +1,6 @@
 """What runs on a worker: some rows through the objective, with failures caught one by one."""
 
+import importlib
 import pickle
 import time
 import traceback
@@ -70,6 +71,20 @@ def run_remotely(token: str, task: bytes | None, rows: Array) -> Any:
             _RECEIVED.pop(old, None)
     values, error, seconds = known.run(rows)
     return np.array(values), error and _portable(error), seconds
+
+
+def dask_event(name: str, client: Any = None) -> Any:
+    return importlib.import_module("distributed").Event(name, client)
+
+
+def run_announced(event: str, *arguments: Any) -> Any:
+    """`run_remotely` with a Dask event set meanwhile, as Dask's futures never show as running."""
+    running = dask_event(event)
+    running.set()
+    try:
+        return run_remotely(*arguments)
+    finally:
+        running.clear()
 
 
 def _portable(error: BaseException) -> bytes:

@@ -58,6 +58,7 @@ class Choices(Box):
         self._kinds = np.full(self.n, LABEL, np.uint8)
         if self.options is not None:
             self._rows_are_points, self._table = False, _table_of(self.options)
+        self._copies = any(map(_is_mutable, self.options or ()))
 
     def __repr__(self) -> str:
         if self.options is None:
@@ -65,33 +66,69 @@ class Choices(Box):
         return f"Choices({self.options!r:.200}, n={self.n})"
 
     def _points(self, rows: Array) -> Any:
-        return rows if self.options is None else self._table[rows.astype(np.intp, copy=False)]
+        if self.options is None:
+            return rows
+        points = self._table[rows.astype(np.intp, copy=False)]
+        if self._copies:
+            return np.fromiter(map(_copied, points.flat), object, rows.size).reshape(rows.shape)
+        return points
 
     def _index(self, value: Any, name: str) -> int:
         """The value itself, or else an equal option of its type, or else any equal one."""
         options = self.options or []
         same = [i for i, option in enumerate(options) if option is value]
-        equal = same or [i for i, option in enumerate(options) if np.array_equal(option, value)]
+        equal = same or [i for i, option in enumerate(options) if _is_equal(option, value)]
         if not equal:
             raise ValueError(f"{name} must be among {self.options!r:.200}, not {value!r}")
         return min(equal, key=lambda i: type(options[i]) is not type(value))
 
     def _indices(self, points: Any, name: str) -> Any:
         """The same nesting, with indices for options; an option may itself be a sequence."""
-        if isinstance(points, np.ndarray):
-            points = points.tolist()
-        is_option = not isinstance(points, list | tuple) or any(
-            type(option) is type(points) and np.array_equal(option, points)
+        is_option = not isinstance(points, list | tuple | np.ndarray) or any(
+            type(option) is type(points) and _is_equal(option, points)
             for option in self.options or ()
         )
-        return (
-            self._index(points, name)
-            if is_option
-            else [self._indices(part, name) for part in points]
-        )
+        if is_option:
+            return self._index(points, name)
+        if isinstance(points, np.ndarray):
+            if points.dtype != object or points.ndim == 0:
+                return self._indices(points.tolist(), name)
+            points = points.tolist()
+        return [self._indices(part, name) for part in points]
 
     def _rows(self, points: Any, name: str = "points") -> Array:
         return super()._rows(points if self.options is None else self._indices(points, name), name)
+
+
+def _is_mutable(option: Any) -> bool:
+    """Whether an option is a plain container that the objective could change."""
+    if type(option) is tuple:
+        return any(map(_is_mutable, option))
+    return type(option) in (list, dict, set, np.ndarray)
+
+
+def _copied(option: Any) -> Any:
+    """Plain containers are copied at every depth; other objects keep their identity."""
+    if not _is_mutable(option):
+        return option
+    if isinstance(option, dict):
+        return {key: _copied(value) for key, value in option.items()}
+    return type(option)(map(_copied, option)) if isinstance(option, list | tuple) else option.copy()
+
+
+def _is_equal(option: Any, value: Any) -> bool:
+    """Equality under which a copy matches its option, even if ragged or holding arrays or NaN."""
+    if option is value:
+        return True
+    if isinstance(option, dict) and isinstance(value, dict):
+        return option.keys() == value.keys() and all(_is_equal(option[k], value[k]) for k in option)
+    if isinstance(option, list | tuple) and isinstance(value, list | tuple):
+        return len(option) == len(value) and all(map(_is_equal, option, value))
+    try:
+        option, value = np.asarray(option), np.asarray(value)
+    except ValueError:
+        return False
+    return np.array_equal(option, value, equal_nan=option.dtype.kind == value.dtype.kind == "f")
 
 
 def _table_of(options: list[Any]) -> Array:
