@@ -191,3 +191,23 @@ def test_find_optima_takes_lesser_peaks_within_a_tolerance_and_ends_by_itself():
     assert found.x[:, 0] == pytest.approx([0, 1, 2], abs=0.01)
     assert list(found.fun) == [waves(x) for x in found.x]
     assert found.stop == "converged"
+
+
+def test_a_rounded_zero_in_the_start_does_not_freeze_its_variable():
+    start = [np.cos(np.pi / 2), 1, 1]
+    result = popem.minimize(lambda x: ((x - 0.3) ** 2).sum(), popem.Reals(3), x0=start, seed=0)
+    assert result.x == pytest.approx(0.3, abs=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_optima_in_a_box_far_wider_than_their_hills(seed):
+    def optima(objective, width):
+        space = popem.Reals(2, lower=-width, upper=width)
+        return popem.find_optima(
+            objective, space, direction="minimize", max_evals=60_000, seed=seed
+        )
+
+    valley = optima(lambda x: 100 * (x[1] - x[0] ** 2) ** 2 + (1 - x[0]) ** 2, 100)
+    assert valley.x == pytest.approx(np.ones((1, 2)), abs=1e-2)
+    four = optima(lambda x: (x[0] ** 2 + x[1] - 11) ** 2 + (x[0] + x[1] ** 2 - 7) ** 2, 1000)
+    assert four.fun == pytest.approx(np.zeros(4), abs=1e-4)

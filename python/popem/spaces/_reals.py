@@ -100,7 +100,9 @@ class Box(Space):
             coordinates = self._coordinates(starts)
             centre = coordinates.mean(axis=0)
             span = np.maximum(2 * np.abs(coordinates).max(axis=0), np.ptp(coordinates, axis=0))
-            span[(span == 0) | self.log] = 4.0
+            # An entry such as cos(pi / 2) is a rounded zero, and tells nothing of its scale.
+            is_zero = span <= 1e-14 * min(span.max(), 1e3)
+            span[is_zero | self.log] = 4.0
         span[is_bounded] = high[is_bounded] - low[is_bounded]
         return np.maximum(np.minimum(centre - span / 2, high - span), low), span
 

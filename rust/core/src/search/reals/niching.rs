@@ -110,14 +110,19 @@ impl Niching {
         Score { value: best.value - tolerance - 1e-13 * best.value.abs().min(f64::MAX), ..best }
     }
 
-    fn test(&self, spot: Spot, others: Vec<(f64, &Spot)>, least: usize, best: Score) -> HillTest {
+    /// `spread` is how much values vary right around the spot, where that is known.
+    fn test(
+        &self,
+        spot: Spot,
+        others: Vec<(f64, &Spot)>,
+        spread: Option<f64>,
+        best: Score,
+    ) -> HillTest {
+        let least = if spread.is_some() { 4 } else { 1 };
+        let slack = (1e-9 * self.relief(best)).min(1e3 * spread.unwrap_or(f64::INFINITY));
         let points = |distance: f64| ((distance / self.state.spacing) as usize + least).min(8);
         let others = others.into_iter().map(|(distance, other)| (other.clone(), points(distance)));
-        HillTest::new(
-            spot,
-            others.collect(),
-            1e-9 * self.relief(best) + 1e-14 * best.value.abs().min(f64::MAX),
-        )
+        HillTest::new(spot, others.collect(), slack + 1e-14 * best.value.abs().min(f64::MAX))
     }
 
     fn epoch_size(&self, dimension: usize) -> usize {
@@ -188,7 +193,7 @@ impl Niching {
             let is_shadowed =
                 distance < 0.9 * state.spacing && 20 * state.next_seed > state.seeds.len();
             let test =
-                (!is_shadowed).then(|| self.test(seed.clone(), better, 1, scene.record.score));
+                (!is_shadowed).then(|| self.test(seed.clone(), better, None, scene.record.score));
             self.state.next_seed += 1;
             if let Some(test) = test {
                 return Some(Stage::Screening(test, step));
@@ -228,6 +233,19 @@ impl Niching {
         ))
     }
 
+    /// A climb from beside an optimum, for hills that stand closer together than samples do.
+    fn look_around(&self, scene: &mut Scene) -> Option<Stage> {
+        let (optima, dimension) = (self.optima(scene.record.score), scene.frame.dimension());
+        let (centre, _) = optima.get((scene.rng.uniform() * optima.len() as f64) as usize)?;
+        let width = self.state.spacing * 1e-3_f64.powf(scene.rng.uniform());
+        let axes = scene.frame.axes().iter().zip(*centre);
+        let start = axes.map(|(axis, x)| axis.clamp(x + width * (2.0 * scene.rng.uniform() - 1.0)));
+        let population = CmaRounds::usual_population(dimension);
+        Some(Stage::Climbing(
+            CmaRounds::new(start.collect(), 0.1 * width, population, scene.frame).into(),
+        ))
+    }
+
     /// Whether a climb has arrived, will fall short, or is about to find a known optimum again.
     fn is_over(&self, climb: &CmaRounds, best: Score) -> bool {
         let (bar, run) = (self.bar(best), &climb.run);
@@ -243,7 +261,9 @@ impl Niching {
             let near = nearest(&climb.best, optima(), 1);
             near.first().is_some_and(|(distance, spot)| *distance < reach && spot.score > run.best)
         };
-        let has_arrived = run.spread > 0.0 && run.spread < 1e-10 * self.relief(best);
+        // In a box far wider than its hills the relief is vast, so the position must settle too.
+        let has_arrived =
+            run.spread > 0.0 && run.spread < 1e-10 * self.relief(best) && reach < 1e-7;
         is_known || has_arrived || climb.trails(bar)
     }
 
@@ -286,7 +306,9 @@ impl Plan for Niching {
         let [seeding, revisiting] =
             [0, 1].map(|kind| self.state.spent[kind] / (4.0 + self.state.finds[kind]));
         let is_due = self.state.epoch > 1 && revisiting < 2.0 * seeding;
-        if let Some(stage) = is_due.then(|| self.revisit(scene)).flatten() {
+        if let Some(stage) =
+            is_due.then(|| self.revisit(scene).or_else(|| self.look_around(scene))).flatten()
+        {
             return Some(Job { stage, is_revisit: true });
         }
         if self.state.next_seed == self.state.seeds.len()
@@ -323,7 +345,7 @@ impl Plan for Niching {
                     self.state.summits.iter().map(|summit| &summit.spot),
                     2,
                 );
-                Stage::Comparing(self.test(spot.clone(), others, 4, best))
+                Stage::Comparing(self.test(spot.clone(), others, Some(climb.run.spread), best))
             }
             _ if spent > 0 => return true,
             Stage::Screening(test, step) if test.neighbour().is_none() => {
