@@ -239,10 +239,13 @@ def _directed(
     """`function` as a verb, so that its keywords are spelled out once."""
 
     def verb(*args: _Parameters.args, **keywords: _Parameters.kwargs) -> Result:
+        if unknown := keywords.keys() - names:
+            raise TypeError(f"{direction}() got an unexpected keyword argument {min(unknown)!r}")
         return function(Goal(direction), *args, **keywords)
 
     signature = inspect.signature(function)
     parameters = list(signature.parameters.values())[1:]
+    names = {parameter.name for parameter in parameters}
     verb.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     verb.__name__ = verb.__qualname__ = direction
     verb.__doc__ = (function.__doc__ or "").replace("{best}", best)

@@ -127,7 +127,7 @@ class Session:
             self.core.charge(*progress.sunk)
             return
         blank = self.core.save()
-        self.core.restore(_without_refused_densities(content["state"]))
+        self.core.restore(content["state"])
         if self._has_outgrown(progress.search_cut, _WARM_SHARE / 2):
             evaluations, failures = self.core.counts()
             sunk = [evaluations - len(replay), failures - int(is_failed(replay).sum())]
@@ -284,7 +284,7 @@ class Session:
         distinct = np.unique(positions, axis=0)[: max(2, 80 // self.space.n)]
         if not np.isfinite(self.space.upper - self.space.lower).any():
             return distinct
-        spread = self._random_positions(max(12, min(64, 400 // self.space.n)), rng)
+        spread = self._random_positions(max(12, min(160, 1600 // self.space.n)), rng)
         return np.concatenate([distinct, spread])
 
     def _log_target(self, positions: Floats) -> Floats:
@@ -424,27 +424,6 @@ class Session:
             self.core.counts(),
             self.seed,
         )
-
-
-def _without_refused_densities(state: bytes) -> bytes:
-    """The core's state, with the batch in flight cut back to before its first NaN or +inf.
-
-    The core raises at such a value, so it must be asked for again. A batch's scores are a CBOR
-    byte string of (value, violation) pairs, in which an infinite violation marks a failure.
-    """
-    key = b"\x66scores"
-    flight = state.rfind(b"\x69in_flight")
-    if (start := state.find(key, flight, state.find(b"\x6bevaluations", flight))) < 0:
-        return state
-    start += len(key)
-    code = state[start] & 31
-    body = start + 1 + (0 if code < 24 else 1 << (code - 24))
-    size = code if code < 24 else int.from_bytes(state[start + 1 : body])
-    values, violations = np.frombuffer(state[body : body + size], "<f8").reshape(-1, 2).T
-    for row in np.flatnonzero(~(values < np.inf) & (violations < np.inf)):
-        kept = state[body : body + 16 * row]
-        return state[:start] + b"\x5b" + len(kept).to_bytes(8) + kept + state[body + size :]
-    return state
 
 
 def check_room(wishes: Wishes, space: Space) -> None:

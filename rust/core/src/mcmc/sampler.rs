@@ -149,6 +149,11 @@ impl<G: Movable> Sampler<G> {
                     continue;
                 }
             }
+            // A refused density is asked for again, so that a repaired function can go on.
+            let is_usable = |score: &&Score| score.is_failed() || score.value < f64::INFINITY;
+            if outcome.is_err() {
+                batch.scores.truncate(batch.scores.iter().take_while(is_usable).count());
+            }
             self.in_flight = Some((proposal, batch, jacobians));
             outcome?;
         }
