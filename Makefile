@@ -5,14 +5,18 @@ export VIRTUAL_ENV := $(CURDIR)/.venv
 export PYO3_PYTHON := $(BIN)/python
 SOURCES := Cargo.toml Cargo.lock pyproject.toml $(shell find rust -type f)
 
-.PHONY: run test lint bench wheel test-wheel docs
+.PHONY: run test test-python test-rust lint bench wheel test-wheel docs
 
 run: .venv/built
 	$(BIN)/python examples/figure3.py
 
-test: .venv/built .venv/group-test
-	cargo test --locked --package popem-core
+test: test-python test-rust
+
+test-python: .venv/built .venv/group-test
 	$(BIN)/pytest -q
+
+test-rust:
+	cargo test --locked --package popem-core
 
 lint: .venv/built .venv/group-lint .venv/group-test
 	$(BIN)/ruff check .
@@ -28,11 +32,11 @@ bench: .venv/built .venv/group-bench
 		$(BIN)/pytest benches -q --benchmark-quiet $(ARGS)
 
 # On Linux, Zig links against an old glibc, so that the wheel runs on any distribution.
+PORTABLE ?= $(if $(filter Linux,$(shell uname)),--zig --compatibility manylinux2014 --target-dir target/wheel)
 wheel: .venv/group-wheel
 	rm -rf dist
 	$(BIN)/maturin sdist --out dist
-	PATH="$(BIN):$$PATH" maturin build --release --locked --out dist --target-dir target/wheel \
-		$(if $(filter Linux,$(shell uname)),--zig --compatibility manylinux2014)
+	PATH="$(BIN):$$PATH" maturin build --release --locked --out dist $(PORTABLE)
 
 docs: .venv/built .venv/group-test
 	$(BIN)/python docs/reference.py > docs/api.md
