@@ -185,8 +185,10 @@ def seconds_in_a_new_process(setup, statement, **environment):
     return min(map(float, runs))
 
 
-def test_import(target):
-    seconds = seconds_in_a_new_process("import numpy", "import popem")
+def test_import(target, tmp_path):
+    # An installed package has its bytecode cached.
+    caching = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(tmp_path)}
+    seconds = seconds_in_a_new_process("import numpy", "import popem", **caching)
     target("`import popem`: ms beyond NumPy", 1e3 * seconds, "<=", 30)
 
 
