@@ -1,8 +1,10 @@
 """A short run of every method, for the tests of checkpoints and for their stored fixtures.
 
-`python tests/resumable.py` writes the fixtures that are missing. Stored ones are never rewritten.
+`python tests/resumable.py` prints a digest of each run's outcome. On one machine, a change that is
+meant to keep behaviour leaves them all as they are.
 """
 
+import hashlib
 import warnings
 from pathlib import Path
 
@@ -95,5 +97,5 @@ def outcome(result):
 
 if __name__ == "__main__":
     for name in RUNS:
-        if not (path := FIXTURES / f"v1-{name}.popem").exists():
-            run(name, max_evals=600 if name.startswith("sample") else 130, checkpoint=path)
+        outcomes = [outcome(run(name, max_evals=budget)) for budget in (130, 2000, 30_000)]
+        print(name, *(hashlib.sha256(repr(each).encode()).hexdigest()[:10] for each in outcomes))
