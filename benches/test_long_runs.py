@@ -74,7 +74,7 @@ def test_two_processes(race):
 
 @pytest.mark.parametrize("kind", ["bits", "reals"])
 def test_checkpoint_cost(target, kind, tmp_path, monkeypatch):
-    from popem._checkpoint import Checkpoint
+    from popem._checkpoint.session import Checkpoint
 
     spent, save = [], Checkpoint.save
 

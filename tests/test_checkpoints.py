@@ -14,7 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import popem
 import pytest
-from popem import _checkpoint, _storage, methods, models
+from popem import methods, models
+from popem._checkpoint import file as _storage
+from popem._checkpoint import session as _checkpoint
 from resumable import FIXTURES, MIXED, RUNS, outcome, run, waves
 
 BITS = popem.Bits(24)

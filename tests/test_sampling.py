@@ -200,7 +200,7 @@ def test_draws_thinning_and_export():
 
 
 def test_a_long_run_thins_itself(monkeypatch):
-    monkeypatch.setattr("popem.sampling._session._DRAW_BYTES", 100_000)
+    monkeypatch.setattr("popem.sampling.adaptation.warmup._DRAW_BYTES", 100_000)
     with pytest.warns(popem.ConvergenceWarning):
         chains = run("metropolis", normal, popem.Reals(1), ess=1e6, max_evals=10**6)
     assert chains.draws.nbytes <= 100_000

@@ -4,12 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from . import methods, models, weights
-from ._compiled import Compiled
 from ._core import VERSION as __version__
-from ._optimizer import Optimizer
+from ._evaluation.compiled import Compiled
 from ._result import Optima, Result, Stop
-from ._search import find_optima, maximize, minimize
 from .methods import EM
+from .optimize import Optimizer, find_optima, maximize, minimize
 from .spaces import Bits, Choices, Integers, Permutation, Reals, Subset
 
 if TYPE_CHECKING:
@@ -18,12 +17,14 @@ if TYPE_CHECKING:
     from . import sklearn as sklearn
     from ._compare import compare
     from ._scipy import scipy_method
-    from .sampling import Chains, ConvergenceWarning, rare_event, sample
+    from .rare_events import rare_event
+    from .sampling import Chains, ConvergenceWarning, sample
 
 #: What is imported on first use, and from where.
 _LAZY = {
     **dict.fromkeys(("baselines", "plot", "problems", "sklearn")),
-    **dict.fromkeys(("Chains", "ConvergenceWarning", "rare_event", "sample"), "sampling"),
+    **dict.fromkeys(("Chains", "ConvergenceWarning", "sample"), "sampling"),
+    "rare_event": "rare_events",
     "compare": "_compare",
     "scipy_method": "_scipy",
 }

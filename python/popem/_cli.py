@@ -9,7 +9,7 @@ from pathlib import Path
 
 from . import __version__, problems
 from ._result import Result
-from ._search import maximize, minimize
+from .optimize._minimize import maximize, minimize
 from .problems._lines import Lines
 
 _READERS: dict[str, Callable[[Path], problems.Problem]] = {

@@ -8,12 +8,12 @@ from typing import Any, Literal
 import numpy as np
 
 from ._checks import one_of, whole
-from ._objective import direction_for
+from ._evaluation.objective import direction_for
 from ._progress import attach_result
 from ._result import Result
-from ._run import Goal
-from ._search import search
 from ._types import Array, Direction, Floats
+from .optimize._minimize import search
+from .optimize._search import Goal
 
 Axis = Literal["evaluations", "seconds"]
 

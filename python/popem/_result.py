@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from . import _core
+from ._evaluation.worker import is_failed
 from ._types import Array, Direction, Floats
-from ._worker import is_failed
 from .models._adapter import Adapter
 
 if TYPE_CHECKING:
-    from ._noise import Estimate
-    from ._run import Run
+    from .optimize._noise import Estimate
+    from .optimize._search import Run
 
 _HISTORY_ROW = np.dtype(
     [

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ._evaluation.outputs import as_floats
 from ._result import Result
-from ._search import minimize
 from ._types import Floats
-from ._values import as_floats
+from .optimize._minimize import minimize
 from .spaces import Reals
 
 #: How far from equal an equality constraint may be.

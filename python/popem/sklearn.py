@@ -10,8 +10,8 @@ from sklearn.utils import check_random_state, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._checks import optional_count, whole
-from ._search import maximize
 from ._types import Array
+from .optimize._minimize import maximize
 from .spaces import Subset
 
 __all__ = ["FeatureSelector"]

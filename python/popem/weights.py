@@ -9,7 +9,7 @@ import numpy as np
 
 from . import _core
 from ._checks import number, positive, settled_seed, whole
-from ._recipe import Recipe
+from ._config import Config
 from ._types import Data, Floats, Seed
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 __all__ = ["Boltzmann", "Proportional", "Quantile", "Rank", "Tournament", "Weighting"]
 
 
-class Weighting(Recipe):
+class Weighting(Config):
     """A weighting that runs in the core."""
 
     def __call__(self, values: "ArrayLike", *, seed: Seed = None) -> Floats:

@@ -7,7 +7,7 @@ from typing import Any
 from .._checks import positive, whole
 from ..models._kernel import mutation_data
 from ..spaces import Space
-from ._base import Method, Plan, Setting
+from ._base import Method, Plan, ProblemSetup
 
 
 class Annealing(Method):
@@ -36,15 +36,15 @@ class Annealing(Method):
         self.steps = None if steps is None else whole("steps", steps)
         self.step = positive("step", step)
 
-    def _plan(self, setting: Setting) -> Plan:
-        batch_size, generation = setting.small_steps()
+    def _plan(self, problem: ProblemSetup) -> Plan:
+        batch_size, generation = problem.small_steps()
         pair = self.temperatures
         strategy = {
             "generation": generation,
-            "mutation": mutation_data(None, self.step, setting.space),
+            "mutation": mutation_data(None, self.step, problem.space),
             "temperatures": pair and {"hot": pair[0], "cold": pair[1]},
             "heat": 1.0,
-            "steps": self.steps or 20 * setting.space.n * math.isqrt(batch_size),
+            "steps": self.steps or 20 * problem.space.n * math.isqrt(batch_size),
         }
         return Plan({"Annealing": strategy}, batch_size)
 
@@ -70,5 +70,5 @@ class Langevin(Annealing):
     def _serves(cls, space: Space) -> bool:
         return space._is_real
 
-    def _plan(self, setting: Setting) -> Plan:
-        return super()._plan(setting)._replace(needs_gradient=True, gradient=self.gradient)
+    def _plan(self, problem: ProblemSetup) -> Plan:
+        return super()._plan(problem)._replace(needs_gradient=True, gradient=self.gradient)

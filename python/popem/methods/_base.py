@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .._checks import fits_in_memory
-from .._recipe import Recipe
+from .._config import Config
 from .._types import Array, Data, Direction, Floats
 from ..spaces import Space
 
@@ -15,7 +15,7 @@ VECTOR_BATCH = 64
 SHORTEST_GENERATION = 16
 
 
-class Setting(NamedTuple):
+class ProblemSetup(NamedTuple):
     space: Space
     direction: Direction
     seed: int
@@ -67,7 +67,7 @@ class Plan(NamedTuple):
     weigh: Callable[[Floats], Floats] | None = None
 
 
-class Method(Recipe, ABC):
+class Method(Config, ABC):
     """The base of all search methods."""
 
     @classmethod
@@ -75,4 +75,4 @@ class Method(Recipe, ABC):
         return True
 
     @abstractmethod
-    def _plan(self, setting: Setting) -> Plan: ...
+    def _plan(self, problem: ProblemSetup) -> Plan: ...

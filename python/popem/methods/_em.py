@@ -13,7 +13,7 @@ from ..models._adapter import Adapter
 from ..models._base import CoreModel
 from ..spaces import Space
 from ..weights import Boltzmann, Proportional, Quantile, Weighting
-from ._base import Method, Plan, Setting
+from ._base import Method, Plan, ProblemSetup
 
 
 def usual_population(space: Space) -> int:
@@ -56,19 +56,19 @@ class EM(Method):
         if self.learning_rate < 1 and isinstance(model, Model) and not model._blends:
             raise ValueError(f"{type(model).__name__} has no learning rate")
 
-    def _plan(self, setting: Setting) -> Plan:
-        if isinstance(self.weighting, Proportional) and setting.direction == "minimize":
+    def _plan(self, problem: ProblemSetup) -> Plan:
+        if isinstance(self.weighting, Proportional) and problem.direction == "minimize":
             raise ValueError(
                 "Proportional weights cannot minimize; use Rank, Quantile or Boltzmann"
             )
-        space = setting.space
-        population = self.population or setting.whole_batches(usual_population(space))
-        setting.check_room(population + self.elites)
+        space = problem.space
+        population = self.population or problem.whole_batches(usual_population(space))
+        problem.check_room(population + self.elites)
 
-        takes_start = type(setting.start_model) is type(self.model)
-        model = setting.start_model if takes_start else self.model
+        takes_start = type(problem.start_model) is type(self.model)
+        model = problem.start_model if takes_start else self.model
         if isinstance(model, Model):
-            model = model._for_run(space, setting.starts, setting.seed)
+            model = model._for_run(space, problem.starts, problem.seed)
         if isinstance(self.weighting, Proportional | Boltzmann) and isinstance(model, Model):
             # These tilt a Gaussian without narrowing it, so it needs no guard on a slope.
             model = model._with(_is_guarded=False)
@@ -82,10 +82,10 @@ class EM(Method):
             "population": population,
             "learning_rate": self.learning_rate,
             # Under noise, a point that outlived its generation would do so on its luck.
-            "elites": 0 if setting.is_noisy else self.elites,
-            "niching": 0 if setting.is_noisy else self.niching,
+            "elites": 0 if problem.is_noisy else self.elites,
+            "niching": 0 if problem.is_noisy else self.niching,
         }
-        batch_size = min(setting.batch_size or population, population)
+        batch_size = min(problem.batch_size or population, population)
         weigh = None if core_weighting else partial(_checked_weights, self.weighting)
         return Plan({"Em": strategy}, batch_size, model, takes_start, weigh=weigh)
 
@@ -121,6 +121,6 @@ class Preset(Method):
     @abstractmethod
     def _em(self, space: Space, population: int) -> EM: ...
 
-    def _plan(self, setting: Setting) -> Plan:
-        population = self.population or setting.whole_batches(self._usual_population(setting.space))
-        return self._em(setting.space, population)._plan(setting)
+    def _plan(self, problem: ProblemSetup) -> Plan:
+        population = self.population or problem.whole_batches(self._usual_population(problem.space))
+        return self._em(problem.space, population)._plan(problem)

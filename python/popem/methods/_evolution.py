@@ -15,13 +15,13 @@ from ..models import Gaussian
 from ..models._gaussian_em import check_covariance_size, starting_spread
 from ..spaces import Space
 from ..spaces._reals import Box
-from ._base import Method, Plan, Setting
+from ._base import Method, Plan, ProblemSetup
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 #: A full covariance takes too long to learn beyond this many variables.
-_MOST_FOR_FULL = 500
+_MAX_FOR_FULL = 500
 _UNFITTED = Gaussian(covariance="diagonal")
 
 
@@ -48,33 +48,33 @@ class _Evolution(Method):
     def _is_diagonal(self, space: Space) -> bool:
         return False
 
-    def _sizes(self, setting: Setting) -> tuple[int, int, int]:
+    def _sizes(self, problem: ProblemSetup) -> tuple[int, int, int]:
         """The population, the batch size, and the least that a generation counts."""
-        population = self.population or setting.whole_batches(hansens_population(setting.space))
-        return population, min(setting.batch_size or population, population), 0
+        population = self.population or problem.whole_batches(hansens_population(problem.space))
+        return population, min(problem.batch_size or population, population), 0
 
-    def _plan(self, setting: Setting) -> Plan:
-        space, given = setting.space, setting.start_model
-        population, batch_size, generation = self._sizes(setting)
-        setting.check_room(4 * population)
+    def _plan(self, problem: ProblemSetup) -> Plan:
+        space, given = problem.space, problem.start_model
+        population, batch_size, generation = self._sizes(problem)
+        problem.check_room(4 * population)
         if not self._is_diagonal(space):
             check_covariance_size(space.n, "CMAES(diagonal=True) or the default method")
         if self.sigma is not None and self.sigma.size not in (1, space.n):
             raise ValueError(f"sigma must be a scalar or have length {space.n}")
         takes_start = isinstance(given, Gaussian)
         if takes_start:
-            start = given._for_run(space, setting.starts, setting.seed)
+            start = given._for_run(space, problem.starts, problem.seed)
             mean, scales = start.mean, start.std
         else:
             assert isinstance(space, Box)
-            start, (mean, scales) = _UNFITTED, starting_spread(space, setting.starts, 1, 0)
+            start, (mean, scales) = _UNFITTED, starting_spread(space, problem.starts, 1, 0)
         if self.sigma is not None:
             scales = np.broadcast_to(self.sigma, space.n)
         strategy: Data = {
             "rule": {self._rule: {}},
             "population": population,
             "generation": generation,
-            "growth": 0 if setting.is_noisy else self._growth,
+            "growth": 0 if problem.is_noisy else self._growth,
             "is_diagonal": self._is_diagonal(space),
             "mean": mean.tobytes(),
             "scales": scales.tobytes(),
@@ -104,7 +104,7 @@ class CMAES(_Evolution):
         super().__init__(sigma=sigma)
 
     def _is_diagonal(self, space: Space) -> bool:
-        return space.n > _MOST_FOR_FULL if self.diagonal is None else bool(self.diagonal)
+        return space.n > _MAX_FOR_FULL if self.diagonal is None else bool(self.diagonal)
 
 
 class XNES(_Evolution):
@@ -118,8 +118,8 @@ class XNES(_Evolution):
 
 
 class _OneAtATime(_Evolution):
-    def _sizes(self, setting: Setting) -> tuple[int, int, int]:
-        batch_size, generation = setting.small_steps(hansens_population(setting.space))
+    def _sizes(self, problem: ProblemSetup) -> tuple[int, int, int]:
+        batch_size, generation = problem.small_steps(hansens_population(problem.space))
         return batch_size, batch_size, generation
 
 

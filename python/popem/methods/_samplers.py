@@ -4,23 +4,23 @@ import math
 from abc import ABC, abstractmethod
 
 from .._checks import number, whole
-from .._recipe import Recipe
+from .._config import Config
 from .._types import Data
 from ..spaces import Reals, Space
 
 #: Beyond this many variables, methods that would learn a covariance learn variances.
-MOST_FOR_FULL = 300
+MAX_FOR_FULL = 300
 
 
 def _shape(space: Space) -> str:
-    return "full" if space.n <= MOST_FOR_FULL else "diagonal"
+    return "full" if space.n <= MAX_FOR_FULL else "diagonal"
 
 
 def _walk(shape: str, jitter: float = 0.0) -> Data:
     return {"shape": shape, "jitter": jitter}
 
 
-class Sampler(Recipe, ABC):
+class Sampler(Config, ABC):
     """The base of all sampling methods."""
 
     _needs: tuple[str, ...] = ()
@@ -65,7 +65,7 @@ class MetropolisGaA(Sampler):
     """A random walk shaped by its accepted steps, as in Gaussian adaptation."""
 
     def _move(self, space: Space) -> Data:
-        return {"Walk": _walk("accepted" if space.n <= MOST_FOR_FULL else "diagonal")}
+        return {"Walk": _walk("accepted" if space.n <= MAX_FOR_FULL else "diagonal")}
 
 
 class DEMC(Sampler):

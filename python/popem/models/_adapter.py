@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._checks import finite
-from .._recipe import changed
+from .._config import changed
 from .._types import Array, Data, Floats
 from ..spaces import Space
 from ._base import Model

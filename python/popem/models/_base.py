@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _core
 from .._checks import fits_in_memory, number, positive, settled_seed, weights_for, whole
-from .._recipe import Recipe, changed
+from .._config import Config, changed
 from .._types import Array, Data, Floats, Seed
 from ..spaces import Bits, Space
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
-class Model(Recipe, ABC):
+class Model(Config, ABC):
     """A built-in model. It never changes: fitting returns another."""
 
     #: Whether a fit can move only part of the way, as a learning rate needs.
@@ -62,6 +62,14 @@ class CoreModel(Model):
     @abstractmethod
     def _with_data(self, data: Data) -> Self:
         """This model with the state that the core wrote."""
+
+    @abstractmethod
+    def state(self) -> dict[str, Array]:
+        """The parameters, for a checkpoint. Every later release reads these names."""
+
+    @abstractmethod
+    def from_state(self, state: dict[str, Array]) -> Self:
+        """This model with the parameters that `state` returned."""
 
     def sample(self, n: int, seed: Seed = None) -> Array:
         core, space = self._core()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from .._checks import finite, fits_in_memory, read_only, weights_for, whole
-from .._types import Data, Floats
+from .._types import Array, Data, Floats
 from ..spaces import Bits, Space
 from ._base import BitModel
 
@@ -37,6 +37,12 @@ class Bernoulli(BitModel):
     ) -> None:
         self.probabilities = _probabilities(probabilities, 1)
         super().__init__(margin)
+
+    def state(self) -> dict[str, Array]:
+        return {"probabilities": np.asarray(self.probabilities)}
+
+    def from_state(self, state: dict[str, Array]) -> Self:
+        return self._with(probabilities=read_only(state["probabilities"]))
 
     def _space(self) -> Space | None:
         return None if self.probabilities is None else Bits(len(self.probabilities))
@@ -77,6 +83,13 @@ class BernoulliMixture(BitModel):
         self.weights: Floats = read_only(weights_for(self.components, weights))
         self.steps = whole("steps", steps)
         super().__init__(margin)
+
+    def state(self) -> dict[str, Array]:
+        return {"probabilities": np.asarray(self.probabilities), "weights": self.weights}
+
+    def from_state(self, state: dict[str, Array]) -> Self:
+        probabilities = read_only(state["probabilities"].reshape(self.components, -1))
+        return self._with(probabilities=probabilities, weights=read_only(state["weights"]))
 
     def _space(self) -> Space | None:
         return None if self.probabilities is None else Bits(self.probabilities.shape[1])

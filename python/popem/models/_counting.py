@@ -17,7 +17,7 @@ from ._base import Model
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-MOST_OPTIONS = 1000
+MAX_OPTIONS = 1000
 
 
 def is_categorical(space: Space) -> bool:
@@ -25,7 +25,7 @@ def is_categorical(space: Space) -> bool:
     return (
         isinstance(space, Box)
         and space._is_discrete
-        and bool((space.upper - space.lower < MOST_OPTIONS).all())
+        and bool((space.upper - space.lower < MAX_OPTIONS).all())
         and all(group["sizes"] for group in space._groups)
     )
 

@@ -11,6 +11,7 @@ from ._base import BitModel
 
 #: Learning structure takes time and memory in the square of the number of variables.
 MAX_VARIABLES = 5000
+_ARRAYS = {"order": np.int32, "parent_counts": np.int32, "parents": np.int32, "tables": np.float64}
 
 
 class _Graph(BitModel):
@@ -53,6 +54,13 @@ class _Graph(BitModel):
         sizes = 1 << self._array("parent_counts", np.int32)
         tables = self._by_variable(self._array("tables", np.float64), sizes)
         return [table.reshape((2,) * (table.size.bit_length() - 1)) for table in tables]
+
+    def state(self) -> dict[str, Array]:
+        return {name: self._array(name, dtype) for name, dtype in _ARRAYS.items()}
+
+    def from_state(self, state: dict[str, Array]) -> Self:
+        graph = {name: state[name].tobytes() for name in _ARRAYS}
+        return self._with(_state={"graph": graph, "pairs": b""})
 
     def _space(self) -> Space | None:
         return Bits(len(self.order)) if self._state else None

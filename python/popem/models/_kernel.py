@@ -53,6 +53,17 @@ class Kernel(CoreModel):
             raise self._unfitted()
         return super().log_prob(points)
 
+    def state(self) -> dict[str, Array]:
+        genes = np.frombuffer(self._centres["genes"], np.uint64)
+        return {"centres": genes, "weights": self.weights, "step": np.array(self.step)}
+
+    def from_state(self, state: dict[str, Array]) -> Self:
+        if self._home is None:
+            raise self._unfitted()
+        centres = {"variables": self._home.n, "genes": state["centres"].tobytes()}
+        weights, step = state["weights"].tobytes(), float(state["step"])
+        return self._with(_centres=centres, _weights=weights, step=step)
+
     def _space(self) -> Space | None:
         return self._home
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from .. import _core
 from .._checks import finite
-from .._objective import BuiltIn
-from .._recipe import Recipe
+from .._config import Config
+from .._evaluation.objective import BuiltIn
 from .._types import Data, Direction, Floats
 from ..spaces import Bits
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
-class Problem(Recipe, BuiltIn):
+class Problem(Config, BuiltIn):
     """The base of the built-in problems."""
 
     direction: Direction = "maximize"

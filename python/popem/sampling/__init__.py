@@ -1,7 +1,6 @@
-"""Markov chain Monte Carlo, and the probabilities of rare events."""
+"""Markov chain Monte Carlo."""
 
 from ._chains import Chains, ConvergenceWarning
-from ._rare import RareEvent, rare_event
 from ._sample import sample
 
-__all__ = ["Chains", "ConvergenceWarning", "RareEvent", "rare_event", "sample"]
+__all__ = ["Chains", "ConvergenceWarning", "sample"]

@@ -10,28 +10,28 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from .. import _core, methods
+from .._checkpoint.describe import describe
 from .._checks import number, optional_count, settled_seed
-from .._compiled import Compiled
-from .._derivatives import Derivative
-from .._describe import describe
-from .._objective import Evaluation, space_for
-from .._options import calling, limits
+from .._evaluation.compiled import Compiled
+from .._evaluation.derivatives import Derivative
+from .._evaluation.objective import Evaluation, space_for
+from .._evaluation.options import evaluation_options, limits
+from .._evaluation.worker import is_failed
 from .._progress import Progress, attach_result
 from .._result import Optima, Result, Stop
-from .._run import open_checkpoint, start_rows
 from .._types import Array, Data, Seed
-from .._worker import is_failed
 from ..methods._samplers import DefaultSampler, Sampler
+from ..optimize._search import open_checkpoint, start_rows
 from ..spaces import Space
 from ..spaces._product import as_space
 from ._chains import MAX_RHAT, Chains, ConvergenceWarning
-from ._flaws import flaw
-from ._session import Session
-from ._start import ALL_FAILED
-from ._state import LAST_RESORT, Wishes, check_room
+from ._diagnostics import diagnose
+from .adaptation.start import ALL_FAILED
+from .adaptation.state import LAST_RESORT, SamplingConfig, check_room
+from .adaptation.warmup import WarmupController
 
 if TYPE_CHECKING:
-    from .._checkpoint import Checkpoint
+    from .._checkpoint.session import Checkpoint
 
 
 def sample(
@@ -85,7 +85,9 @@ def sample(
         callback: Called with the `Chains` so far after each stretch of steps; True stops the run.
     """
     space = as_space(space_for(log_density, space, "maximize"))
-    how = calling(args, vectorized, threads, executor, workers, on_error, eval_timeout)
+    options = evaluation_options(
+        args, vectorized, threads, executor, workers, on_error, eval_timeout
+    )
     given_limits = limits(max_evals, max_seconds)
     sampler, file = methods.resolve_sampler(method, space), open_checkpoint(checkpoint)
     key = settled_seed(file.settled("seed", seed) if file else seed)
@@ -93,7 +95,7 @@ def sample(
     is_one_each = rows is not None and len(rows) > 1 and not hasattr(x0, "sample")
     is_one_each = is_one_each and not isinstance(x0, Result)
     least, usual = sampler._chains(space)
-    wishes = Wishes(
+    config = SamplingConfig(
         chains=optional_count("chains", chains)
         or (len(rows) if rows is not None and is_one_each else usual),
         rungs=sampler._rungs(space),
@@ -106,50 +108,50 @@ def sample(
         max_seconds=given_limits.max_seconds,
         is_default=isinstance(sampler, DefaultSampler),
     )
-    if wishes.chains < least:
-        raise ValueError(f"{sampler!r} needs at least {least} chains here, not {wishes.chains}")
-    if rows is not None and is_one_each and len(rows) != wishes.chains:
-        raise ValueError(f"x0 has {len(rows)} points, but there are {wishes.chains} chains")
-    check_room(wishes, space)
+    if config.chains < least:
+        raise ValueError(f"{sampler!r} needs at least {least} chains here, not {config.chains}")
+    if rows is not None and is_one_each and len(rows) != config.chains:
+        raise ValueError(f"x0 has {len(rows)} points, but there are {config.chains} chains")
+    check_room(config, space)
 
     recipe = {"space": space._data(rows), "seed": key, "mover": sampler._move(space)}
     core = _core.Sampler(
         recipe,
         space._layout(),
-        wishes.max_evals,
-        wishes.max_seconds,
-        how.threads,
+        config.max_evals,
+        config.max_seconds,
+        options.threads,
     )
     derivatives = []
     for name, given in ("gradient", gradient), ("metric", metric):
         if (given is None) == (name in sampler._needs):
             problem = "needs a" if given is None else "has no use for a"
             raise TypeError(f"{sampler!r} {problem} {name}; see 'mala' and 'manifold-mala'")
-        derivatives.append(None if given is None else Derivative(name, given, space, how))
+        derivatives.append(None if given is None else Derivative(name, given, space, options))
     core.attach_derivatives(*derivatives)
-    evaluation = Evaluation(log_density, space, 1.0, how)
+    evaluation = Evaluation(log_density, space, 1.0, options)
     with closing(evaluation), closing(Progress(progress, max_evals)) as bar:
         if isinstance(x0, Result) and x0.direction == "minimize":
             core.charge(_refuse_a_loss(x0, evaluation.evaluator, space), 0)
-        session = Session(core, evaluation.evaluator, space, key, wishes)
+        session = WarmupController(core, evaluation.evaluator, space, key, config)
         if file:
             session.stake = evaluation.at_once
         keeping = _resumed(session, evaluation, file, sampler, rows) if file else nullcontext()
         try:
             with keeping:
                 stop = _lead(
-                    session, None if rows is None else rows[: wishes.chains], bar, callback
+                    session, None if rows is None else rows[: config.chains], bar, callback
                 )
         except BaseException as error:
             so_far = session.chains()
             so_far.stop = Stop.INTERRUPTED
             attach_result(error, so_far)
             raise
-    return _concluded(session.verdict or session.chains(), stop, space, wishes.ess)
+    return _concluded(session.verdict or session.chains(), stop, space, config.ess)
 
 
 def _resumed(
-    session: Session,
+    session: WarmupController,
     evaluation: Evaluation,
     file: "Checkpoint",
     sampler: Sampler,
@@ -161,8 +163,8 @@ def _resumed(
         "space": describe(session.space),
         "method": describe(sampler),
     }
-    start: Data = {"seed": session.seed, "chains": session.wishes.chains}
-    start |= {"thin": session.wishes.thin, "x0": None if rows is None else _fingerprint(rows)}
+    start: Data = {"seed": session.seed, "chains": session.config.chains}
+    start |= {"thin": session.config.thin, "x0": None if rows is None else _fingerprint(rows)}
     file.check(identity)
     identity |= start
     # A file without a single density, as a failed start leaves it, suits any start.
@@ -189,7 +191,7 @@ def _fingerprint(rows: Array) -> str:
     return f"{rows.flat[0]:g}, ... (digest {digest})"
 
 
-def _lead(session: Session, rows: Array | None, bar: Progress, callback: Any) -> Stop:
+def _lead(session: WarmupController, rows: Array | None, bar: Progress, callback: Any) -> Stop:
     if session.progress.phase == "start":
         session.start(rows)
     while session.progress.phase != "start":
@@ -200,7 +202,7 @@ def _lead(session: Session, rows: Array | None, bar: Progress, callback: Any) ->
         if steps_left == 0:
             if callback is not None and callback(session.chains()):
                 return Stop.CALLBACK
-            if stop := session.next_leg():
+            if stop := session.next_window():
                 return stop
         elif session.spent() >= 1:
             break
@@ -208,7 +210,7 @@ def _lead(session: Session, rows: Array | None, bar: Progress, callback: Any) ->
 
 
 def _concluded(chains: Chains, stop: Stop, space: Space, ess: float) -> Chains:
-    fault = flaw(chains, space, ess)
+    fault = diagnose(chains, space, ess)
     is_adequate = not fault and chains._is_adequate(ess)
     chains.stop = Stop.CONVERGED if is_adequate and stop != Stop.CALLBACK else stop
     if fault:

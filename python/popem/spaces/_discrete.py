@@ -9,14 +9,14 @@ import numpy as np
 from .._checks import whole
 from .._types import Array
 from ._base import MAX_VARIABLES
-from ._reals import LABEL, ORDERED, Box
+from ._reals import CATEGORICAL, ORDERED, Box
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 #: The core holds whole numbers as floats.
 _LARGEST = 10**15
-_MOST_OPTIONS = 100_000
+_MAX_OPTIONS = 100_000
 
 
 class Integers(Box):
@@ -51,12 +51,12 @@ class Choices(Box):
             np.ravel(np.asarray(sizes)).tolist() if self.options is None else [len(self.options)]
         )
         self.sizes = np.array(
-            [whole("the number of options", count, 1, _MOST_OPTIONS) for count in counts]
+            [whole("the number of options", count, 1, _MAX_OPTIONS) for count in counts]
         )
         super().__init__(len(counts) if self.options is None else n, lower=0, upper=self.sizes - 1)
         self.sizes = np.resize(self.sizes, self.n)
         whole("the number of options in all", self.sizes.sum(), 1, 2 * MAX_VARIABLES)
-        self._kinds = np.full(self.n, LABEL, np.uint8)
+        self._kinds = np.full(self.n, CATEGORICAL, np.uint8)
         if self.options is not None:
             self._rows_are_points, self._table = False, _table_of(self.options)
         self._copies = any(map(_is_mutable, self.options or ()))

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._types import Array
 from ._base import Space
-from ._reals import LABEL, Box
+from ._reals import CATEGORICAL, Box
 
 
 class Product(Box):
@@ -34,7 +34,7 @@ class Product(Box):
         super().__init__(
             starts[-1], lower=joined("lower", 0), upper=joined("upper", 1), log=joined("log", 0)
         )
-        self._kinds = joined("_kinds", LABEL).astype(np.uint8)
+        self._kinds = joined("_kinds", CATEGORICAL).astype(np.uint8)
         self._parts = [
             (key, space, slice(start, start + space.n))
             for (key, space), start in zip(self.members.items(), starts, strict=False)

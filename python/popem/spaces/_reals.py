@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 #: No search goes further from zero than this.
 HORIZON = 1e100
 #: The kinds of variable, as the core numbers them.
-REAL, ORDERED, LABEL = range(3)
+REAL, ORDERED, CATEGORICAL = range(3)
 
 
 class Box(Space):

@@ -2,10 +2,11 @@
 
 use numpy::ndarray::{Dimension, IntoDimension};
 use numpy::{PyArray, PyArray1, PyArray2, PyArrayMethods};
-use popem_core::cpu::SIMD;
-use popem_core::evaluator::Batch;
+use popem_core::evaluation::objective::Population;
+use popem_core::numeric::bits;
+use popem_core::numeric::cpu::SIMD;
 use popem_core::search::Searchable;
-use popem_core::{Points, Space, bits};
+use popem_core::{Points, Space};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pythonize::pythonize;
@@ -93,7 +94,7 @@ impl Layout {
         self.array(py, rows, [rows.len() / self.variables.div_ceil(G::VARIABLES), self.variables])
     }
 
-    pub fn scored<'py, G: Convert>(self, py: Python<'py>, batch: &Batch<G>) -> Scored<'py> {
+    pub fn scored<'py, G: Convert>(self, py: Python<'py>, batch: &Population<G>) -> Scored<'py> {
         let values = PyArray1::from_iter(py, batch.scores.iter().map(|score| score.value));
         (self.matrix(py, batch.points.genes()), values)
     }

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::time::Instant;
 
-use popem_core::evaluator::{Grain, Objective, score_in_blocks};
+use popem_core::evaluation::objective::{Grain, Objective, score_in_blocks};
 use popem_core::{Cpu, Points, Result, Score};
 
 use crate::arrays::{Convert, Dtype, Layout, Number};

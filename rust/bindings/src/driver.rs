@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use numpy::PyReadonlyArray1;
-use popem_core::evaluator::{Batch, Budget};
+use popem_core::evaluation::objective::{Budget, Population};
 use popem_core::models::Foreign;
-use popem_core::search::{self, Limits, Weighting};
+use popem_core::run::{self as search, Limits};
+use popem_core::search::eda::Weighting;
 use popem_core::{Cpu, Score};
 
 use pyo3::prelude::*;
@@ -118,7 +119,7 @@ impl Driver {
         }
         either!(&mut self.inner, driver => {
             let points = Convert::read(matrix, self.layout.variables)?;
-            host::raise(driver.tell(Batch { points, scores }, &self.cpu))
+            host::raise(driver.tell(Population { points, scores }, &self.cpu))
         })
     }
 
@@ -128,7 +129,7 @@ impl Driver {
 
     /// The latest feasible points of a noisy run, and their values in the search's sign.
     fn recent<'py>(&self, py: Python<'py>) -> Scored<'py> {
-        either!(&self.inner, driver => self.layout.scored(py, driver.recent.as_ref().unwrap_or(&Batch::default())))
+        either!(&self.inner, driver => self.layout.scored(py, driver.recent.as_ref().unwrap_or(&Population::default())))
     }
 
     /// The distinct optima, best first, and their values in the search's sign.

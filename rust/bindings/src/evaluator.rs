@@ -2,7 +2,7 @@
 
 use numpy::{PyArray1, PyUntypedArray, PyUntypedArrayMethods};
 use popem_core::Score;
-use popem_core::evaluator::{self, Objective};
+use popem_core::evaluation::objective::{self as evaluator, Objective};
 use pyo3::prelude::*;
 
 use crate::arrays::{Convert, Layout};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use numpy::{PyArray1, PyArrayMethods};
 use popem_core::mcmc::Derivative;
 use popem_core::models::{ForeignModel, Weighted};
-use popem_core::search::ForeignWeighting;
+use popem_core::search::eda::ForeignWeighting;
 use popem_core::{Context, Points, Result};
 use pyo3::prelude::*;
 

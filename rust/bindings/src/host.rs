@@ -40,7 +40,7 @@ pub fn parse<T: DeserializeOwned>(data: &Bound<PyAny>) -> PyResult<T> {
 /// The SIMD level in use.
 #[pyfunction]
 pub fn simd_level() -> &'static str {
-    popem_core::cpu::SIMD.0
+    popem_core::numeric::cpu::SIMD.0
 }
 
 struct PythonFile<'a, 'py>(&'a Bound<'py, PyAny>);

@@ -2,7 +2,7 @@
 
 use numpy::{PyArray1, PyReadonlyArray1};
 use popem_core::models::{BitModel, FloatModel, Weighted};
-use popem_core::search::{Selection, Weighting};
+use popem_core::search::eda::{Selection, Weighting};
 use popem_core::{Context, Key, Points, Result, Score, Space};
 use pyo3::prelude::*;
 
@@ -87,7 +87,7 @@ pub fn weigh<'py>(
     let scores: Vec<_> = values.as_slice()?.iter().map(|&value| Score::new(value)).collect();
     let selection = host::parse::<Weighting>(weighting)?.select(
         &scores,
-        popem_core::cpu::SIMD.1,
+        popem_core::numeric::cpu::SIMD.1,
         &mut Key::new(seed).rng(),
     );
     let (Selection { rows, weights }, mut all) = (host::raise(selection)?, vec![0.0; scores.len()]);

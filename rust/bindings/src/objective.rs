@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use numpy::{PyArray1, PyArrayMethods, PyUntypedArrayMethods};
-use popem_core::evaluator::{Grain, Objective};
+use popem_core::evaluation::objective::{Grain, Objective};
 use popem_core::{Cpu, Points, Result, Score};
 use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyType};

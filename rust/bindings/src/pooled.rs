@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use popem_core::evaluator::{Grain, Objective};
+use popem_core::evaluation::objective::{Grain, Objective};
 use popem_core::{Cpu, Points, Result, Score};
 use pyo3::prelude::*;
 

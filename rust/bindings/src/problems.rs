@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use popem_core::evaluator::Evaluator;
+use popem_core::evaluation::objective::Evaluator;
 use popem_core::problems::{AnyProblem, Tour};
 use pyo3::prelude::*;
 

@@ -1,6 +1,6 @@
 //! A moment of a run, converted a part at a time as `popem.Result` asks for it.
 
-use popem_core::search;
+use popem_core::run as search;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 

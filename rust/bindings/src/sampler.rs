@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use numpy::{PyArray1, PyReadonlyArray1};
-use popem_core::evaluator::{self, Batch, Budget};
+use popem_core::evaluation::objective::{self as evaluator, Budget, Population};
 use popem_core::mcmc::{self, Movable};
 use popem_core::{Cpu, Score};
 use pyo3::prelude::*;
@@ -35,7 +35,7 @@ fn score<G: Movable + Convert>(
     cpu: &Cpu,
 ) -> PyResult<Vec<Score>> {
     let positions = G::read(positions, sampler.chart.dimension(&sampler.space))?;
-    let mut batch = Batch::new(sampler.points(&positions).0);
+    let mut batch = Population::new(sampler.points(&positions).0);
     budget.spent = sampler.evaluations;
     while !batch.is_scored() && budget.evaluations_left() > 0 && !budget.is_late() {
         host::raise(evaluator.advance(&mut batch, budget, cpu).and_then(|()| cpu.poll()))?;
@@ -143,7 +143,7 @@ impl Sampler {
     /// Sets the next stretch of steps, and forgets the draws so far unless it `continues` them.
     fn begin(&mut self, steps: u64, thin: u64, is_adapting: bool, continues: bool) {
         either!(&mut self.inner, sampler => {
-            sampler.leg = mcmc::Leg { steps, thin, is_adapting };
+            sampler.leg = mcmc::Window { steps, thin, is_adapting };
             if !continues {
                 sampler.clear();
             }

@@ -3,31 +3,26 @@
 //! `search` uses `models`, which use `bits`. All state is plain serde data, and a recipe from
 //! Python is that same data with the state left out.
 
-pub mod bits;
 pub mod context;
-pub mod cpu;
 pub mod error;
-pub mod evaluator;
-pub mod gaussian;
-pub mod math;
-pub mod matrix;
+pub mod evaluation;
 pub mod mcmc;
 pub mod models;
+pub mod numeric;
 mod packed;
-pub mod points;
 pub mod problems;
-pub mod random;
 mod registry;
-pub mod score;
+pub mod run;
 pub mod search;
 pub mod space;
+mod surrogates;
 #[cfg(test)]
 mod testing;
 
 pub use context::Context;
-pub use cpu::Cpu;
 pub use error::{Error, Result};
-pub use points::{Gene, Points};
-pub use random::Key;
-pub use score::Score;
+pub use evaluation::score::Score;
+pub use numeric::cpu::Cpu;
+pub use numeric::points::{Gene, Points};
+pub use numeric::random::Key;
 pub use space::Space;

@@ -2,7 +2,7 @@
 
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::random::Draw;
+use crate::numeric::random::Draw;
 use crate::{Cpu, Gene, Key, Points};
 
 /// Seeded and quick.
@@ -17,7 +17,7 @@ pub fn properties() -> Config {
 
 /// One `Cpu` for each SIMD level that this machine has.
 pub fn every_cpu() -> impl Iterator<Item = Cpu> {
-    crate::cpu::simd_levels().into_iter().map(|(_, level)| {
+    crate::numeric::cpu::simd_levels().into_iter().map(|(_, level)| {
         let mut cpu = Cpu::new(1, || Ok(()));
         cpu.simd = level;
         cpu

@@ -2,41 +2,38 @@
 //!
 //! To add a move: write its file, and name it in a registry below.
 
-mod chart;
-mod differential;
-mod independent;
-mod ladder;
-mod langevin;
+mod adaptation;
+mod kernels;
 mod sampler;
-mod tuner;
-mod walk;
+mod transform;
 
 use std::ops::DerefMut;
 use std::sync::Arc;
 
-pub use chart::Chart;
-pub use langevin::drift;
-pub use sampler::{Leg, Sampler};
+pub use kernels::langevin::drift;
+use kernels::{differential, independent, langevin, random_walk, tempering};
+pub use sampler::{Sampler, Window};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+pub use transform::UnconstrainingTransform;
 
 use crate::models::ForeignModel;
-use crate::random::{Draw, Rng};
+use crate::numeric::random::{Draw, Rng};
 use crate::registry::registry;
 use crate::{Context, Gene, Points, Result, packed};
 
 registry! {
     #[derive(Serialize)]
     BitMove: dyn Move<u64> {
-        Ladder(ladder::Ladder),
+        Ladder(tempering::Ladder),
     }
 }
 
 registry! {
     #[derive(Serialize)]
     FloatMove: dyn Move<f64> {
-        Walk(walk::Walk),
+        Walk(random_walk::RandomWalk),
         Differential(differential::Differential),
-        Ladder(ladder::Ladder),
+        Ladder(tempering::Ladder),
         Langevin(langevin::Langevin),
         Independent(independent::Independent),
     }
@@ -120,7 +117,7 @@ impl<G: Gene> Proposal<G> {
 #[derive(Clone, Copy)]
 pub struct Turn<'a> {
     pub context: Context<'a>,
-    pub chart: &'a Chart,
+    pub chart: &'a UnconstrainingTransform,
     pub loans: &'a Loans,
     /// Whether this is warm-up. Afterwards every move is frozen, so none is biased.
     pub is_adapting: bool,

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Chart, Ensemble, Loans, Movable, Proposal, Turn, Weight, accepts};
-use crate::evaluator::{Batch, Budget, Evaluator};
+use super::{Ensemble, Loans, Movable, Proposal, Turn, UnconstrainingTransform, Weight, accepts};
+use crate::evaluation::objective::{Budget, Evaluator, Population};
 use crate::{Context, Cpu, Error, Key, Points, Result, Score, Space, packed};
 
 /// How often `advance` returns, for the caller's progress bar and signals.
@@ -13,7 +13,7 @@ const TICK: Duration = Duration::from_millis(50);
 
 /// A stretch of steps.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Leg {
+pub struct Window {
     pub steps: u64,
     /// One step in this many is recorded.
     pub thin: u64,
@@ -27,16 +27,16 @@ pub struct Sampler<G: Movable> {
     seed: u64,
     mover: G::AnyMove,
     #[serde(default)]
-    pub chart: Chart,
+    pub chart: UnconstrainingTransform,
     #[serde(default)]
     ensemble: Ensemble<G>,
     #[serde(default)]
-    pub leg: Leg,
+    pub leg: Window,
     /// Proposals made, and the one under evaluation with its points and Jacobians.
     #[serde(default)]
     turns: u64,
     #[serde(default)]
-    in_flight: Option<(Proposal<G>, Batch<G>, Vec<f64>)>,
+    in_flight: Option<(Proposal<G>, Population<G>, Vec<f64>)>,
     #[serde(default)]
     pub evaluations: u64,
     #[serde(default)]
@@ -63,7 +63,7 @@ pub struct Record<G: Movable> {
 
 impl<G: Movable> Sampler<G> {
     pub fn prepare(&mut self) {
-        self.chart = Chart::new(&self.space);
+        self.chart = UnconstrainingTransform::new(&self.space);
     }
 
     /// The points at some of the chart's positions, and the logarithms of their Jacobians.
@@ -118,7 +118,7 @@ impl<G: Movable> Sampler<G> {
     /// Scores some more of a batch of points, and counts them.
     fn evaluate(
         &mut self,
-        batch: &mut Batch<G>,
+        batch: &mut Population<G>,
         evaluator: &mut Evaluator<G>,
         budget: &mut Budget,
         cpu: &Cpu,
@@ -169,20 +169,20 @@ impl<G: Movable> Sampler<G> {
         Ok(())
     }
 
-    fn propose(&mut self, cpu: &Cpu) -> Result<(Proposal<G>, Batch<G>, Vec<f64>)> {
+    fn propose(&mut self, cpu: &Cpu) -> Result<(Proposal<G>, Population<G>, Vec<f64>)> {
         let Self { space, chart, loans, leg, .. } = self;
         let context = Context { space, cpu, key: Key::new(self.seed).with(self.turns).with(0) };
         let turn =
             Turn { context, chart, loans, is_adapting: leg.is_adapting, steps_left: leg.steps };
         let proposal = self.mover.propose(&self.ensemble, turn)?;
         let (points, jacobians) = chart.points(&proposal.positions, space);
-        Ok((proposal, Batch::new(points), jacobians))
+        Ok((proposal, Population::new(points), jacobians))
     }
 
     fn judge(
         &mut self,
         proposal: &mut Proposal<G>,
-        batch: &Batch<G>,
+        batch: &Population<G>,
         jacobians: &[f64],
         cpu: &Cpu,
     ) -> Result<()> {

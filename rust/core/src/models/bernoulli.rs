@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Model, Weighted, blend, every_row};
-use crate::bits::{self, Lines, Panel, Sampler};
+use crate::numeric::bits::{self, Lines, Panel, Sampler};
 use crate::{Context, Cpu, Points, Result, packed};
 
 #[derive(Clone, Serialize, Deserialize)]

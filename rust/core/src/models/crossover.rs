@@ -4,8 +4,9 @@ use rand::Rng as _;
 use serde::{Deserialize, Serialize};
 
 use super::{Kernel, Model, Weighted};
-use crate::random::{Draw, Lottery, Rng};
-use crate::{Context, Gene, Key, Points, Result, bits};
+use crate::numeric::bits;
+use crate::numeric::random::{AliasTable, Draw, Rng};
+use crate::{Context, Gene, Key, Points, Result};
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -23,7 +24,7 @@ pub struct Crossover<G: Gene> {
 
 impl<G: Gene> Crossover<G> {
     /// Two different parents, unless one has nearly all of the weight.
-    fn couple(&self, lottery: &Lottery, rng: &mut Rng) -> [&[u64]; 2] {
+    fn couple(&self, lottery: &AliasTable, rng: &mut Rng) -> [&[u64]; 2] {
         let first = lottery.draw(rng);
         let second = (0..64).map(|_| lottery.draw(rng)).find(|&other| other != first);
         let genes = |parent| bytemuck::cast_slice(self.parents.centres.row(parent));

@@ -3,7 +3,7 @@
 use fearless_simd::{dispatch, prelude::*, u64x8};
 use serde::{Deserialize, Serialize};
 
-use crate::bits::{self, Coins};
+use crate::numeric::bits::{self, Coins};
 use crate::{Context, Key, Points, Result, packed};
 
 /// Rows that are sampled together, a bit of a vector each.

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Model, Weighted};
-use crate::points::copy_row;
-use crate::random::{Lottery, Rng};
+use crate::numeric::bits;
+use crate::numeric::points::copy_row;
+use crate::numeric::random::{AliasTable, Rng};
 use crate::space::Mutation;
-use crate::{Context, Gene, Points, Result, Space, bits, packed};
+use crate::{Context, Gene, Points, Result, Space, packed};
 
 /// Uniform on the space until it has centres.
 #[derive(Clone, Serialize, Deserialize)]
@@ -26,9 +27,10 @@ impl<G: Gene> Kernel<G> {
         &self,
         points: &mut Points<G>,
         context: Context,
-        inherit: impl Fn(&mut [G], &Lottery, &mut Rng) + Sync,
+        inherit: impl Fn(&mut [G], &AliasTable, &mut Rng) + Sync,
     ) -> Result<()> {
-        let (lottery, width, space) = (Lottery::new(&self.weights), points.width(), context.space);
+        let (lottery, width, space) =
+            (AliasTable::new(&self.weights), points.width(), context.space);
         let nanos = points.len() * (10 + width);
         context.cpu.each(nanos, points.blocks_mut(), |(block, rows)| {
             let mut rng = context.key.with(block as u64).rng();

@@ -4,10 +4,11 @@ use fearless_simd::{dispatch, f64x8, mask64x8, prelude::*};
 use serde::{Deserialize, Serialize};
 
 use super::{Model, Weighted, blend, every_row};
-use crate::bits::{Lines, Panel, Precision, STRIP, Sampler, Strip};
-use crate::points::copy_row;
-use crate::random::{Draw, Lottery, Rng};
-use crate::{Context, Cpu, Points, Result, math, packed};
+use crate::numeric::bits::{Lines, Panel, Precision, STRIP, Sampler, Strip};
+use crate::numeric::math;
+use crate::numeric::points::copy_row;
+use crate::numeric::random::{AliasTable, Draw, Rng};
+use crate::{Context, Cpu, Points, Result, packed};
 
 /// A component with less of the weight than this has emptied.
 const EMPTY: f64 = 1e-9;
@@ -167,7 +168,7 @@ impl Model<u64> for BernoulliMixture {
     fn sample(&self, points: &mut Points<u64>, context: Context) -> Result<()> {
         let components = self.probabilities.chunks(self.variables());
         let samplers: Vec<_> = components.map(|p| Sampler::new(context.cpu.simd, p)).collect();
-        let (lottery, width) = (Lottery::new(&self.weights), points.width());
+        let (lottery, width) = (AliasTable::new(&self.weights), points.width());
         context.cpu.each(2 * points.genes().len(), points.blocks_mut(), |(block, rows)| {
             let key = context.key.with(block as u64);
             let (mut rng, mut next) = (key.rng(), vec![0; samplers.len()]);

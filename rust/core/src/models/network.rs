@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::graph::Graph;
 use super::{Model, Weighted};
-use crate::bits::{self, Tallies};
-use crate::math::{entropy, entropy_term};
+use crate::numeric::bits::{self, Tallies};
+use crate::numeric::math::{entropy, entropy_term};
 use crate::{Context, Cpu, Points, Result};
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::graph::Graph;
 use super::{Model, Weighted, blend};
-use crate::bits::Tallies;
-use crate::math::{self, entropy_term};
+use crate::numeric::bits::Tallies;
+use crate::numeric::math::{self, entropy_term};
 use crate::{Context, Points, Result, packed};
 
 #[derive(Clone, Serialize, Deserialize)]

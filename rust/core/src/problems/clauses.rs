@@ -4,8 +4,10 @@ use fearless_simd::{Level, dispatch};
 use serde::{Deserialize, Serialize};
 
 use super::adjacency::Adjacency;
-use super::{Landscape, Problem, Walk, score_columns};
-use crate::{Score, bits, packed};
+use super::{Problem, score_columns};
+use crate::evaluation::deltas::{DeltaEvaluation, DeltaState};
+use crate::numeric::bits;
+use crate::{Score, packed};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ClausesData {
@@ -107,12 +109,12 @@ impl Problem for Clauses {
 
 /// A walk's `sums` are the gains. Its `counts` hold two numbers a clause: how many literals are
 /// true, and the exclusive or of their variables, which names the only one when there is one.
-impl Landscape for Clauses {
+impl DeltaEvaluation for Clauses {
     fn variables(&self) -> usize {
         self.data.variables
     }
 
-    fn start(&self, point: Vec<u64>, stiffness: f64) -> Walk {
+    fn start(&self, point: Vec<u64>, stiffness: f64) -> DeltaState {
         let (mut sums, mut counts, mut merit) = (vec![0.0; self.variables()], Vec::new(), 0.0);
         for (clause, weight) in self.data.weights.iter().enumerate() {
             let is_true =
@@ -127,15 +129,15 @@ impl Landscape for Clauses {
                 sums[only as usize] -= self.guide(clause, stiffness);
             }
         }
-        Walk { point, merit, stiffness, sums, counts }
+        DeltaState { point, merit, stiffness, sums, counts }
     }
 
     #[inline(always)]
-    fn gain(&self, walk: &Walk, variable: usize) -> f64 {
+    fn gain(&self, walk: &DeltaState, variable: usize) -> f64 {
         walk.sums[variable]
     }
 
-    fn flip(&self, walk: &mut Walk, variable: usize) {
+    fn flip(&self, walk: &mut DeltaState, variable: usize) {
         let now_true = 2 * variable + usize::from(walk.toggle(variable) > 0.0);
         let (gain, gains) = (walk.sums[variable], &mut walk.sums[..]);
         let (counts, _) = walk.counts.as_chunks_mut::<2>();

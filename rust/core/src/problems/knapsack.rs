@@ -3,8 +3,10 @@
 use fearless_simd::{Level, dispatch};
 use serde::Deserialize;
 
-use super::{Landscape, Problem, Walk, score_columns};
-use crate::{Score, bits, packed};
+use super::{Problem, score_columns};
+use crate::evaluation::deltas::{DeltaEvaluation, DeltaState};
+use crate::numeric::bits;
+use crate::{Score, packed};
 
 /// How many of the most doubtful items set the scale of the guide's penalty.
 const CORE: usize = 16;
@@ -82,26 +84,32 @@ impl Problem for Knapsack {
 }
 
 /// A walk's `sums` are its value and its load.
-impl Landscape for Knapsack {
+impl DeltaEvaluation for Knapsack {
     fn variables(&self) -> usize {
         self.data.values.len()
     }
 
-    fn start(&self, point: Vec<u64>, stiffness: f64) -> Walk {
+    fn start(&self, point: Vec<u64>, stiffness: f64) -> DeltaState {
         let total = |amounts: &[f64]| bits::ones(&point).map(|i| amounts[i]).sum::<f64>();
         let sums = vec![total(&self.data.values), total(&self.data.weights)];
-        Walk { merit: self.judge(sums[0], sums[1]).value, point, stiffness, sums, counts: vec![] }
+        DeltaState {
+            merit: self.judge(sums[0], sums[1]).value,
+            point,
+            stiffness,
+            sums,
+            counts: vec![],
+        }
     }
 
     #[inline(always)]
-    fn gain(&self, walk: &Walk, variable: usize) -> f64 {
+    fn gain(&self, walk: &DeltaState, variable: usize) -> f64 {
         let (direction, excess) = (walk.direction(variable), walk.sums[1] - self.data.capacity);
         let change = direction * self.data.weights[variable];
         let stretch = change * (2.0 * excess + change);
         direction * self.surpluses[variable] - self.spring * walk.stiffness * stretch
     }
 
-    fn flip(&self, walk: &mut Walk, variable: usize) {
+    fn flip(&self, walk: &mut DeltaState, variable: usize) {
         let direction = walk.toggle(variable);
         walk.sums[0] += direction * self.data.values[variable];
         walk.sums[1] += direction * self.data.weights[variable];

@@ -3,7 +3,6 @@
 mod adjacency;
 mod clauses;
 mod knapsack;
-mod landscape;
 mod nk;
 mod pairwise;
 mod runs;
@@ -13,14 +12,13 @@ mod unitation;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use clauses::{Clauses, ClausesData};
-use fearless_simd::Level;
-pub use landscape::{Landscape, Peak, Walk};
-pub use tour::Tour;
-
-use crate::evaluator::{Grain, Objective, score_in_blocks};
+use crate::evaluation::deltas::DeltaEvaluation;
+use crate::evaluation::objective::{Grain, Objective, score_in_blocks};
 use crate::registry::registry;
 use crate::{Cpu, Points, Result, Score};
+pub use clauses::{Clauses, ClausesData};
+use fearless_simd::Level;
+pub use tour::Tour;
 
 registry! {
     AnyProblem: dyn Problem {
@@ -35,7 +33,7 @@ registry! {
     }
 }
 
-pub trait Problem: Landscape + Send + Sync {
+pub trait Problem: DeltaEvaluation + Send + Sync {
     /// Scores whole rows, in the user's sign.
     fn score(&self, level: Level, rows: &[u64], scores: &mut [Score]);
 
@@ -61,7 +59,7 @@ impl Objective<u64> for Arc<AnyProblem> {
         })
     }
 
-    fn landscape(&self) -> Option<&dyn Landscape> {
+    fn landscape(&self) -> Option<&dyn DeltaEvaluation> {
         Some(&***self as &dyn Problem)
     }
 }
@@ -83,7 +81,7 @@ fn score_columns(rows: &[u64], scores: &mut [Score], mut score: impl FnMut(&[u64
     let width = (rows.len() / scores.len().max(1)).max(1);
     let mut columns = vec![0; 64 * width];
     for (rows, scores) in rows.chunks(64 * width).zip(scores.chunks_mut(64)) {
-        crate::bits::transpose(rows.chunks_exact(width), &mut columns);
+        crate::numeric::bits::transpose(rows.chunks_exact(width), &mut columns);
         score(&columns, scores);
     }
 }

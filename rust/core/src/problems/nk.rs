@@ -4,8 +4,10 @@ use fearless_simd::Level;
 use serde::Deserialize;
 
 use super::adjacency::Adjacency;
-use super::{Landscape, Problem, Walk, score_rows};
-use crate::{Score, bits, packed};
+use super::{Problem, score_rows};
+use crate::evaluation::deltas::{DeltaEvaluation, DeltaState};
+use crate::numeric::bits;
+use crate::{Score, packed};
 
 #[derive(Clone, Deserialize)]
 pub struct NkData {
@@ -66,18 +68,18 @@ impl Problem for Nk {
 }
 
 /// A walk's `counts` are its entries in the tables.
-impl Landscape for Nk {
+impl DeltaEvaluation for Nk {
     fn variables(&self) -> usize {
         self.data.variables
     }
 
-    fn start(&self, point: Vec<u64>, _stiffness: f64) -> Walk {
+    fn start(&self, point: Vec<u64>, _stiffness: f64) -> DeltaState {
         let counts = self.entries(&point).map(|entry| entry as u32).collect();
-        Walk { merit: self.value(&point), point, counts, ..Walk::default() }
+        DeltaState { merit: self.value(&point), point, counts, ..DeltaState::default() }
     }
 
     #[inline(always)]
-    fn gain(&self, walk: &Walk, variable: usize) -> f64 {
+    fn gain(&self, walk: &DeltaState, variable: usize) -> f64 {
         let change = |&(table, bit): &(u32, u32)| {
             let entry = walk.counts[table as usize];
             self.data.tables[(entry ^ bit) as usize] - self.data.tables[entry as usize]
@@ -85,7 +87,7 @@ impl Landscape for Nk {
         self.readers.of(variable).iter().map(change).sum::<f64>() * self.share
     }
 
-    fn flip(&self, walk: &mut Walk, variable: usize) {
+    fn flip(&self, walk: &mut DeltaState, variable: usize) {
         walk.merit += self.gain(walk, variable);
         walk.toggle(variable);
         self.readers

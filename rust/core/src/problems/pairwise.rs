@@ -5,8 +5,10 @@ use fearless_simd::{Level, dispatch};
 use serde::Deserialize;
 
 use super::adjacency::Adjacency;
-use super::{Landscape, Problem, Walk, score_columns};
-use crate::{Score, bits, packed};
+use super::{Problem, score_columns};
+use crate::evaluation::deltas::{DeltaEvaluation, DeltaState};
+use crate::numeric::bits;
+use crate::{Score, packed};
 
 #[derive(Clone, Deserialize)]
 pub struct PairwiseData {
@@ -63,29 +65,33 @@ impl Problem for Pairwise {
 }
 
 /// A walk's `sums` hold the gain of each bit going from zero to one.
-impl Landscape for Pairwise {
+impl DeltaEvaluation for Pairwise {
     fn variables(&self) -> usize {
         self.data.linear.len()
     }
 
-    fn start(&self, point: Vec<u64>, _stiffness: f64) -> Walk {
+    fn start(&self, point: Vec<u64>, _stiffness: f64) -> DeltaState {
         let PairwiseData { sign, constant, linear, .. } = &self.data;
         let cut_alone = |i| self.links.of(i).iter().map(|link| link.1).sum::<f64>() / 2.0;
         let sums = linear.iter().enumerate().map(|(i, weight)| sign * weight + cut_alone(i));
         let zeros = vec![0; point.len()];
-        let mut walk =
-            Walk { point: zeros, merit: sign * constant, sums: sums.collect(), ..Walk::default() };
+        let mut walk = DeltaState {
+            point: zeros,
+            merit: sign * constant,
+            sums: sums.collect(),
+            ..DeltaState::default()
+        };
         bits::ones(&point).for_each(|variable| self.flip(&mut walk, variable));
         walk
     }
 
     #[inline(always)]
-    fn gain(&self, walk: &Walk, variable: usize) -> f64 {
+    fn gain(&self, walk: &DeltaState, variable: usize) -> f64 {
         walk.direction(variable) * walk.sums[variable]
     }
 
     #[inline(always)]
-    fn flip(&self, walk: &mut Walk, variable: usize) {
+    fn flip(&self, walk: &mut DeltaState, variable: usize) {
         let (direction, sums) = (walk.toggle(variable), &mut walk.sums[..]);
         walk.merit += direction * sums[variable];
         for &(other, coupling) in self.links.of(variable) {

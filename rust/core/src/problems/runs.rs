@@ -3,8 +3,9 @@
 use fearless_simd::Level;
 use serde::Deserialize;
 
-use super::{Landscape, Problem, Walk, score_rows};
+use super::{Problem, score_rows};
 use crate::Score;
+use crate::evaluation::deltas::{DeltaEvaluation, DeltaState};
 
 const ZEROS: u64 = 0;
 const ONES: u64 = u64::MAX;
@@ -28,7 +29,7 @@ fn leading(word: impl Words, variables: usize, fill: u64) -> usize {
 #[inline(always)]
 fn trailing(word: impl Words, variables: usize, fill: u64) -> usize {
     let mut index = (variables - 1) / 64;
-    let mut others = (word(index) ^ fill) & crate::bits::tail_mask(variables);
+    let mut others = (word(index) ^ fill) & crate::numeric::bits::tail_mask(variables);
     while others == 0 && index > 0 {
         index -= 1;
         others = word(index) ^ fill;
@@ -105,21 +106,25 @@ impl<P: Runs> Problem for P {
     }
 }
 
-impl<P: Runs> Landscape for P {
+impl<P: Runs> DeltaEvaluation for P {
     fn variables(&self) -> usize {
         self.length()
     }
 
-    fn start(&self, point: Vec<u64>, _stiffness: f64) -> Walk {
-        Walk { merit: self.value(|index| point[index]) as f64, point, ..Walk::default() }
+    fn start(&self, point: Vec<u64>, _stiffness: f64) -> DeltaState {
+        DeltaState {
+            merit: self.value(|index| point[index]) as f64,
+            point,
+            ..DeltaState::default()
+        }
     }
 
-    fn gain(&self, walk: &Walk, variable: usize) -> f64 {
+    fn gain(&self, walk: &DeltaState, variable: usize) -> f64 {
         let change = |index| u64::from(index == variable / 64) << (variable % 64);
         self.value(|index| walk.point[index] ^ change(index)) as f64 - walk.merit
     }
 
-    fn flip(&self, walk: &mut Walk, variable: usize) {
+    fn flip(&self, walk: &mut DeltaState, variable: usize) {
         walk.merit += self.gain(walk, variable);
         walk.toggle(variable);
     }

@@ -3,9 +3,10 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::random::{Draw, Rng};
+use crate::Key;
+use crate::numeric::bits;
+use crate::numeric::random::{Draw, Rng};
 use crate::testing::{every_cpu, properties, random_bits};
-use crate::{Key, bits};
 
 /// Each problem with its sign, and whether its gains are exact changes in merit.
 fn every_problem(variables: usize, rng: &mut Rng) -> Vec<(AnyProblem, f64, bool)> {

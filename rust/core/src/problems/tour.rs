@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::evaluator::{Grain, Objective, score_in_blocks};
+use crate::evaluation::objective::{Grain, Objective, score_in_blocks};
 use crate::{Cpu, Points, Result, Score, packed};
 
 #[derive(Deserialize)]

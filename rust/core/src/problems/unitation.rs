@@ -3,8 +3,9 @@
 use fearless_simd::Level;
 use serde::Deserialize;
 
-use super::{Landscape, Problem, Walk, score_rows};
+use super::{Problem, score_rows};
 use crate::Score;
+use crate::evaluation::deltas::{DeltaEvaluation, DeltaState};
 
 #[inline(always)]
 fn count_ones(row: &[u64]) -> f64 {
@@ -26,20 +27,20 @@ impl Problem for OneMax {
     }
 }
 
-impl Landscape for OneMax {
+impl DeltaEvaluation for OneMax {
     fn variables(&self) -> usize {
         self.variables
     }
 
-    fn start(&self, point: Vec<u64>, _stiffness: f64) -> Walk {
-        Walk { merit: count_ones(&point), point, ..Walk::default() }
+    fn start(&self, point: Vec<u64>, _stiffness: f64) -> DeltaState {
+        DeltaState { merit: count_ones(&point), point, ..DeltaState::default() }
     }
 
-    fn gain(&self, walk: &Walk, variable: usize) -> f64 {
+    fn gain(&self, walk: &DeltaState, variable: usize) -> f64 {
         walk.direction(variable)
     }
 
-    fn flip(&self, walk: &mut Walk, variable: usize) {
+    fn flip(&self, walk: &mut DeltaState, variable: usize) {
         walk.merit += walk.toggle(variable);
     }
 }
@@ -82,22 +83,22 @@ impl Problem for Trap {
     }
 }
 
-impl Landscape for Trap {
+impl DeltaEvaluation for Trap {
     fn variables(&self) -> usize {
         self.variables
     }
 
-    fn start(&self, point: Vec<u64>, _stiffness: f64) -> Walk {
-        Walk { merit: self.value(&point), point, ..Walk::default() }
+    fn start(&self, point: Vec<u64>, _stiffness: f64) -> DeltaState {
+        DeltaState { merit: self.value(&point), point, ..DeltaState::default() }
     }
 
-    fn gain(&self, walk: &Walk, variable: usize) -> f64 {
+    fn gain(&self, walk: &DeltaState, variable: usize) -> f64 {
         let ones = self.ones_in(&walk.point, variable / self.order);
         let after = ones.wrapping_add_signed(walk.direction(variable) as isize);
         self.reward(after) as f64 - self.reward(ones) as f64
     }
 
-    fn flip(&self, walk: &mut Walk, variable: usize) {
+    fn flip(&self, walk: &mut DeltaState, variable: usize) {
         walk.merit += self.gain(walk, variable);
         walk.toggle(variable);
     }

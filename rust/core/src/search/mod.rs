@@ -3,32 +3,26 @@
 //! To add a strategy: write its file, and name it in a registry below.
 
 mod annealing;
-mod archive;
-mod cooling;
-mod driver;
-mod em;
-mod memory;
-mod pyramid;
-mod reals;
-mod records;
-mod reheating;
-mod replacement;
-mod run;
-mod weighting;
+mod defaults;
+pub mod eda;
+pub mod es;
+mod group_testing;
+mod linkage;
+mod local;
+mod niching;
+mod scheduler;
 
 use std::ops::DerefMut;
 
-pub use annealing::Annealing;
-pub use driver::{Driver, Report};
-pub use em::Em;
-pub use records::{Records, Row};
-pub use run::{Limits, Stop};
+use annealing::Annealing;
+use eda::Em;
+use es::moments::Moments;
+use scheduler::RestartScheduler;
 use serde::{Serialize, de::DeserializeOwned};
-pub use weighting::{ForeignWeighting, Selection, Weighting};
 
-use crate::evaluator::Batch;
+use crate::evaluation::deltas::{DeltaEvaluation, Incumbent};
+use crate::evaluation::objective::Population;
 use crate::models::Modelled;
-use crate::problems::{Landscape, Peak};
 use crate::registry::registry;
 use crate::{Context, Points, Result, Space};
 
@@ -38,7 +32,7 @@ registry! {
     BitStrategy: dyn Strategy<u64> {
         Em(Em<u64>),
         Annealing(Annealing<u64>),
-        Pyramid(pyramid::Pyramid<u64>),
+        Pyramid(defaults::Pyramid<u64>),
     }
 }
 
@@ -48,11 +42,11 @@ registry! {
     FloatStrategy: dyn Strategy<f64> {
         Em(Em<f64>),
         Annealing(Annealing<f64>),
-        Pyramid(pyramid::Pyramid<f64>),
- Evolution(reals::Evolution),
-        Portfolio(reals::Lanes<reals::Portfolio>),
-        Niching(reals::Lanes<reals::Niching>),
-        Descents(reals::Lanes<reals::Descents>),
+        Pyramid(defaults::Pyramid<f64>),
+ Evolution(es::ipop::Evolution),
+        Portfolio(RestartScheduler<defaults::Portfolio>),
+        Niching(RestartScheduler<niching::Niching>),
+        Descents(RestartScheduler<local::multistart::Multistart>),
     }
 }
 
@@ -86,7 +80,7 @@ pub trait Strategy<G: Modelled>: Send + Sync {
     /// Points that it did not ask for are about to be evaluated.
     fn expect(&mut self, _points: &Points<G>, _space: &Space) {}
 
-    fn tell(&mut self, batch: Batch<G>, context: Context);
+    fn tell(&mut self, batch: Population<G>, context: Context);
 
     /// The part of telling that may be slow or fail. After an error it is called again.
     fn learn(&mut self, _context: Context) -> Result<()> {
@@ -102,23 +96,32 @@ pub trait Strategy<G: Modelled>: Send + Sync {
     }
 
     /// Spends at most `limit` one-flip deltas in place of a generation, if it has a use for them.
-    fn walk(&mut self, _on: &dyn Landscape, _limit: usize, _context: Context) -> Option<Trip> {
+    fn walk(
+        &mut self,
+        _on: &dyn DeltaEvaluation,
+        _limit: usize,
+        _context: Context,
+    ) -> Option<SweepResult> {
         None
     }
 
     /// The model, brought up to date with all that was told and the scored rows of `partial`.
     /// The search goes on as if this had never been called.
-    fn model(&mut self, _partial: &Batch<G>, _context: Context) -> Result<Option<G::AnyModel>> {
+    fn model(
+        &mut self,
+        _partial: &Population<G>,
+        _context: Context,
+    ) -> Result<Option<G::AnyModel>> {
         Ok(None)
     }
 
     /// The search distribution of an evolution strategy.
-    fn gaussian(&mut self, _space: &Space) -> Option<crate::gaussian::Moments> {
+    fn gaussian(&mut self, _space: &Space) -> Option<Moments> {
         None
     }
 
     /// The distinct optima, best first, if the strategy itself tells them apart.
-    fn optima(&self, _space: &Space) -> Option<Batch<G>> {
+    fn optima(&self, _space: &Space) -> Option<Population<G>> {
         None
     }
 
@@ -132,10 +135,10 @@ pub trait Strategy<G: Modelled>: Send + Sync {
 }
 
 /// The outcome of a bounded run of deltas.
-pub struct Trip {
+pub struct SweepResult {
     pub deltas: usize,
     /// Points worth reporting, which the driver scores in full.
-    pub finds: Vec<Peak>,
+    pub finds: Vec<Incumbent>,
     /// Where the walk now stands.
     pub value: f64,
 }

@@ -3,17 +3,16 @@
 use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
 
-use super::Space;
-use crate::points::fingerprint;
-use crate::random::{Draw, Rng};
-use crate::{Gene, Key};
+use crate::numeric::points::fingerprint;
+use crate::numeric::random::{Draw, Rng};
+use crate::{Gene, Key, Space};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Real,
     /// A whole number whose order matters, and one that only names an option.
     Ordered,
-    Label,
+    Categorical,
 }
 
 /// A run of variables under a joint rule.
@@ -100,7 +99,7 @@ impl Space {
             None if !self.is_packed() => Kind::Real,
             Some(0) => Kind::Real,
             Some(1) => Kind::Ordered,
-            _ => Kind::Label,
+            _ => Kind::Categorical,
         }
     }
 

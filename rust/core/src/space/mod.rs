@@ -4,15 +4,15 @@
 //! variable is replaced by its logarithm.
 
 mod discrete;
-mod frame;
 mod mutation;
+mod normalized;
 
 pub use discrete::Kind;
-pub use frame::{Axis, Frame};
 pub use mutation::Mutation;
+pub use normalized::{Axis, NormalizedCoordinates};
 use serde::{Deserialize, Serialize};
 
-use crate::random::{Draw, Rng};
+use crate::numeric::random::{Draw, Rng};
 use crate::{Gene, Points, packed};
 
 /// Stands in for a missing bound, low enough that squares and their sums stay finite.
@@ -55,7 +55,7 @@ impl Space {
     /// Fills `row` uniformly from the starting box, in search coordinates.
     pub fn randomize<G: Gene>(&self, row: &mut [G], rng: &mut Rng) {
         if self.is_packed() {
-            crate::bits::randomize(bytemuck::cast_slice_mut(row), self.variables, rng);
+            crate::numeric::bits::randomize(bytemuck::cast_slice_mut(row), self.variables, rng);
         }
         for (i, (origin, span)) in self.origin.iter().zip(&self.span).enumerate() {
             let x = origin + span * rng.uniform();
@@ -79,8 +79,11 @@ impl Space {
             }
             for (x, &kind) in row.iter_mut().zip(&self.kinds) {
                 // Bounds keep whole numbers below 2^51, where this rounds, and never to -0.
-                *x =
-                    if kind == 0 { *x } else { (*x + crate::math::ROUNDER) - crate::math::ROUNDER };
+                *x = if kind == 0 {
+                    *x
+                } else {
+                    (*x + crate::numeric::math::ROUNDER) - crate::numeric::math::ROUNDER
+                };
             }
         }
         self.repair_all(rows);

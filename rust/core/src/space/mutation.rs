@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{HORIZON, Kind, Space};
-use crate::random::{Draw, Rng, Trials};
-use crate::{Gene, bits};
+use super::{HORIZON, Kind};
+use crate::numeric::bits;
+use crate::numeric::random::{BernoulliTrials, Draw, Rng};
+use crate::{Gene, Space};
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Mutation {
@@ -23,7 +24,7 @@ impl Mutation {
             let count = words.len() / width;
             let flip =
                 |at, _: &mut Rng| bits::flip(&mut words[at / variables * width..], at % variables);
-            return Trials::new(self.rate).run(count * variables, rng, flip);
+            return BernoulliTrials::new(self.rate).run(count * variables, rng, flip);
         }
         for row in bytemuck::cast_slice_mut(rows).chunks_exact_mut(space.variables) {
             for (i, span) in
@@ -32,7 +33,7 @@ impl Mutation {
                 row[i] += self.step * span * rng.normal();
             }
             if !space.is_real() {
-                Trials::new(self.rate)
+                BernoulliTrials::new(self.rate)
                     .run(space.variables, rng, |i, rng| change_whole(row, i, space, rng));
             }
         }
@@ -75,7 +76,7 @@ fn change_whole(row: &mut [f64], variable: usize, space: &Space, rng: &mut Rng) 
     let options = space.options(variable);
     if let Some(group) = space.permutation_of(variable) {
         group.rearrange(row, variable, rng);
-    } else if space.kind(variable) == Kind::Label {
+    } else if space.kind(variable) == Kind::Categorical {
         space.change(row, variable, rng.below(options - 1));
     } else {
         let (x, jump) = (row[variable], (options as f64 / 2.0).powf(rng.uniform()).floor());

@@ -1,0 +1,1 @@
+"""How the user's functions are called: here, in C, or on workers."""

@@ -1,0 +1,79 @@
+"""The keywords that the entry points share, checked once and handed on as a whole."""
+
+import os
+from typing import Any, NamedTuple
+
+from .._checks import number, one_of, optional_count, positive, whole
+
+
+class Limits(NamedTuple):
+    """When a run ends."""
+
+    max_evals: int | None
+    max_seconds: float | None
+    max_generations: int | None = None
+    target: float | None = None
+
+
+def limits(
+    max_evals: Any, max_seconds: Any, max_generations: Any = None, target: Any = None
+) -> Limits:
+    return Limits(
+        optional_count("max_evals", max_evals),
+        None if max_seconds is None else number("max_seconds", max_seconds, 0),
+        optional_count("max_generations", max_generations),
+        None if target is None else number("target", target),
+    )
+
+
+class EvaluationOptions(NamedTuple):
+    """How the user's functions are called."""
+
+    args: tuple[Any, ...]
+    vectorized: bool
+    threads: int | None
+    executor: Any
+    #: How many evaluations can run at once; None if they all run here.
+    workers: int | None
+    skips_failures: bool
+    eval_timeout: float | None
+
+
+def evaluation_options(
+    args: Any = (),
+    vectorized: Any = False,
+    threads: Any = None,
+    executor: Any = None,
+    workers: Any = None,
+    on_error: Any = "raise",
+    eval_timeout: Any = None,
+) -> EvaluationOptions:
+    one_of("on_error", on_error, ("raise", "skip"))
+    workers = _worker_count(executor, workers)
+    if eval_timeout is not None and workers is None:
+        raise ValueError("eval_timeout needs workers= or executor=, as only a worker can be left")
+    return EvaluationOptions(
+        args if isinstance(args, tuple) else (args,),
+        bool(vectorized),
+        None if threads is None else whole("threads", threads, 1, 4096),
+        executor,
+        workers,
+        on_error == "skip",
+        None if eval_timeout is None else positive("eval_timeout", eval_timeout),
+    )
+
+
+def _worker_count(executor: Any, workers: Any) -> int | None:
+    if executor is None:
+        return None if workers is None else whole("workers", workers, 1, 4096)
+    if workers is not None:
+        raise TypeError("give executor or workers, not both")
+    if hasattr(executor, "get_executor"):
+        return max(1, sum(executor.nthreads().values()))
+    if not hasattr(executor, "submit"):
+        raise TypeError(
+            f"executor must be a concurrent.futures.Executor or a Dask Client, not {executor!r}"
+        )
+    # Executor has no public size; these are the names that the common ones use.
+    size = getattr(executor, "_max_workers", None) or getattr(executor, "num_workers", None)
+    return int(size or os.cpu_count() or 1)

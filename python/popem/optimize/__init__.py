@@ -1,0 +1,6 @@
+"""Search: the entry points, and the same search stepped by hand."""
+
+from ._minimize import find_optima, maximize, minimize
+from ._optimizer import Optimizer
+
+__all__ = ["Optimizer", "find_optima", "maximize", "minimize"]

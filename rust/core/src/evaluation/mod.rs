@@ -1,0 +1,4 @@
+pub mod cache;
+pub mod deltas;
+pub mod objective;
+pub mod score;

@@ -1,0 +1,66 @@
+//! The default's moves: blocks of proposals from a fitted model, between runs of local steps.
+//!
+//! Such proposals ignore where a chain is, so a whole block is evaluated at once.
+
+use serde::{Deserialize, Serialize};
+
+use super::random_walk::RandomWalk;
+use crate::mcmc::{Ensemble, Move, Proposal, Turn};
+use crate::{Context, Result};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Independent {
+    walk: RandomWalk,
+    /// Steps in a block, and local steps after it.
+    block: u64,
+    #[serde(default)]
+    local_steps: usize,
+    #[serde(default)]
+    local_steps_left: usize,
+    #[serde(default)]
+    is_local: bool,
+    #[serde(default)]
+    covariance: Vec<f64>,
+}
+
+impl Move<f64> for Independent {
+    fn propose(&mut self, ensemble: &Ensemble<f64>, turn: Turn) -> Result<Proposal<f64>> {
+        let (context, current) = (turn.context, &ensemble.positions);
+        if !self.covariance.is_empty() {
+            let tuner = self.walk.tuner(current.genes(), current.width());
+            tuner.fix(&std::mem::take(&mut self.covariance), context.cpu.simd);
+        }
+        let model = turn.loans.proposals.as_ref().filter(|_| self.local_steps_left == 0);
+        self.is_local = model.is_none();
+        let Some(model) = model else { return self.walk.propose(ensemble, turn) };
+        let count = ensemble.chains * self.block.min(turn.steps_left) as usize;
+        let mut positions = model.sample(count, context)?;
+        positions.push(current.genes());
+        let mut corrections = model.log_prob(&positions)?;
+        let departures = corrections.split_off(count);
+        positions.truncate(count);
+        corrections.iter_mut().for_each(|log| *log = -*log);
+        let walkers = (0..ensemble.chains as u32).cycle().take(count).collect();
+        Ok(Proposal {
+            positions,
+            walkers,
+            corrections,
+            departures,
+            group: 1,
+            rows_a_step: ensemble.chains,
+        })
+    }
+
+    fn observe(&mut self, ensemble: &mut Ensemble<f64>, accepted: &[bool], turn: Turn) {
+        if self.is_local {
+            self.walk.observe(ensemble, accepted, turn);
+        }
+        self.local_steps_left =
+            if self.is_local { self.local_steps_left.saturating_sub(1) } else { self.local_steps };
+    }
+
+    fn retune(&mut self, covariance: &[f64], local_steps: usize, _context: Context) {
+        (self.covariance, self.local_steps, self.local_steps_left) =
+            (covariance.to_vec(), local_steps, 0);
+    }
+}

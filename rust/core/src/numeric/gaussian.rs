@@ -1,0 +1,228 @@
+//! The Gaussian that evolution strategies and random walks adapt: N(mean, sigma^2 U' U).
+
+use fearless_simd::Level;
+use serde::{Deserialize, Serialize};
+
+use super::matrix::{Matrix, add_scaled, dot};
+use super::random::{Draw, Rng};
+use crate::packed;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Gaussian {
+    #[serde(with = "packed")]
+    pub mean: Vec<f64>,
+    pub sigma: f64,
+    /// The covariance as of the last refactoring; a diagonal one is a single row.
+    covariance: Matrix,
+    factor: Matrix,
+    is_diagonal: bool,
+    /// Since then it has become `keep` times that plus `weighted' steps`. Folding many generations
+    /// in at once costs less.
+    keep: f64,
+    steps: Matrix,
+    weights: Vec<f64>,
+}
+
+/// Draws from a Gaussian: standard normal rows, and the steps that they become.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Draws {
+    pub normals: Matrix,
+    pub steps: Matrix,
+}
+
+impl Draws {
+    pub fn new(dimension: usize) -> Self {
+        Self { normals: Matrix::zeros(0, dimension), steps: Matrix::zeros(0, dimension) }
+    }
+}
+
+impl Gaussian {
+    /// With `scales` as its standard deviations.
+    pub fn new(mean: Vec<f64>, scales: &[f64], is_diagonal: bool) -> Self {
+        let build = |power| {
+            let entries = scales.iter().map(|scale| scale.max(1e-100).powi(power));
+            if !is_diagonal {
+                return Matrix::diagonal(entries);
+            }
+            let mut row = Matrix::zeros(0, scales.len());
+            row.push().iter_mut().zip(entries).for_each(|(to, entry)| *to = entry);
+            row
+        };
+        let (covariance, factor, steps) = (build(2), build(1), Matrix::zeros(0, scales.len()));
+        Self {
+            mean,
+            sigma: 1.0,
+            covariance,
+            factor,
+            is_diagonal,
+            keep: 1.0,
+            steps,
+            weights: Vec::new(),
+        }
+    }
+
+    pub fn dimension(&self) -> usize {
+        self.mean.len()
+    }
+
+    pub fn is_diagonal(&self) -> bool {
+        self.is_diagonal
+    }
+
+    pub fn draw(&self, count: usize, level: Level, rng: &mut Rng) -> Draws {
+        let mut normals = Matrix::zeros(count, self.dimension());
+        (0..count).for_each(|row| normals.row_mut(row).fill_with(|| rng.normal()));
+        Draws { steps: self.colour(&normals, level), normals }
+    }
+
+    /// The steps that standard normal rows become.
+    pub fn colour(&self, normals: &Matrix, level: Level) -> Matrix {
+        if !self.is_diagonal {
+            return normals.times(&self.factor, true, level);
+        }
+        let mut steps = normals.clone();
+        for row in 0..steps.len() {
+            steps
+                .row_mut(row)
+                .iter_mut()
+                .zip(self.factor.row(0))
+                .for_each(|(z, scale)| *z *= scale);
+        }
+        steps
+    }
+
+    #[inline]
+    pub fn position(&self, step: &[f64], position: &mut [f64]) {
+        position.copy_from_slice(&self.mean);
+        add_scaled(position, self.sigma, step);
+    }
+
+    /// Adds a position that this Gaussian did not draw, pulled in to a length that it might have
+    /// (Hansen 2011, "Injecting external solutions into CMA-ES"). Returns the factor applied.
+    pub fn inject(&self, position: &[f64], draws: &mut Draws) -> f64 {
+        let step = position.iter().zip(&self.mean).map(|(x, mean)| (x - mean) / self.sigma);
+        let step: Vec<_> = step.map(|entry| entry.clamp(-1e50, 1e50)).collect();
+        let (mut normal, n) = (step.clone(), self.dimension() as f64);
+        if self.is_diagonal {
+            normal.iter_mut().zip(self.factor.row(0)).for_each(|(z, scale)| *z /= scale);
+        } else {
+            self.factor.solve(&mut normal);
+        }
+        let shrink = ((n.sqrt() + 2.0 * n / (n + 2.0)) / dot(&normal, &normal).sqrt()).min(1.0);
+        add_scaled(draws.normals.push(), shrink, &normal);
+        add_scaled(draws.steps.push(), shrink, &step);
+        shrink
+    }
+
+    pub fn decay(&mut self, keep: f64) {
+        self.keep *= keep;
+        self.weights.iter_mut().for_each(|weight| *weight *= keep);
+    }
+
+    /// Adds `weight * step' step` to the covariance.
+    #[inline]
+    pub fn add(&mut self, weight: f64, step: &[f64]) {
+        self.steps.push().copy_from_slice(step);
+        self.weights.push(weight);
+    }
+
+    /// Moves the share `rate` of the covariance toward a step of this squared standard length, and
+    /// keeps the determinant, but for the factor's lag: sigma alone carries the size.
+    pub fn turn_toward(&mut self, rate: f64, step: &[f64], squared_length: f64) {
+        self.decay(1.0 - rate);
+        self.add(rate, step);
+        let growth = 1.0 + rate / (1.0 - rate) * squared_length;
+        self.decay(growth.powf(-1.0 / self.dimension() as f64) / (1.0 - rate));
+    }
+
+    /// Takes variances or a matrix; false, and no change, unless they are positive definite.
+    pub fn set_covariance(&mut self, entries: &[f64], level: Level) -> bool {
+        let (n, mut next) = (self.dimension(), self.clone());
+        (next.covariance, next.is_diagonal, next.keep) =
+            (Matrix::zeros(0, n), entries.len() == n, 1.0);
+        entries.chunks(n).for_each(|row| next.covariance.push().copy_from_slice(row));
+        (next.factor, next.steps, next.weights) =
+            (next.covariance.clone(), Matrix::zeros(0, n), Vec::new());
+        next.refactor(level).then(|| *self = next).is_some()
+    }
+
+    /// Raises the standard deviations of some coordinates to at least those given.
+    pub fn widen(&mut self, floors: impl Iterator<Item = (usize, f64)>, level: Level) {
+        let mut has_changed = false;
+        for (i, floor) in floors {
+            let least = (floor / self.sigma).powi(2);
+            let variance = &mut self.covariance.row_mut(self.diagonal_row(i))[i];
+            has_changed |= *variance < least;
+            *variance = variance.max(least);
+        }
+        if has_changed {
+            self.refactor(level);
+        }
+    }
+
+    /// A gradient with respect to the standard normals.
+    pub fn whiten_gradient(&self, gradient: &[f64]) -> Vec<f64> {
+        match self.is_diagonal {
+            true => gradient
+                .iter()
+                .zip(self.factor.row(0))
+                .map(|(slope, scale)| slope * scale)
+                .collect(),
+            false => self.factor.rows().map(|row| dot(row, gradient)).collect(),
+        }
+    }
+
+    /// Whether the covariance has changed enough for the factor to matter: one vector then has
+    /// up to half of the variance along it.
+    pub fn is_due(&self) -> bool {
+        let mass: f64 = self.weights.iter().map(|weight| weight.abs()).sum();
+        self.is_diagonal || mass * self.dimension() as f64 > 0.5 || self.weights.len() > 256
+    }
+
+    /// Brings the factor up to date; false if rounding has made that impossible.
+    pub fn refactor(&mut self, level: Level) -> bool {
+        let keep = std::mem::replace(&mut self.keep, 1.0);
+        if self.is_diagonal {
+            let variances = self.covariance.row_mut(0);
+            variances.iter_mut().for_each(|variance| *variance *= keep);
+            for (step, weight) in self.steps.rows().zip(&self.weights) {
+                variances
+                    .iter_mut()
+                    .zip(step)
+                    .for_each(|(variance, y)| *variance += weight * y * y);
+            }
+            self.factor
+                .row_mut(0)
+                .iter_mut()
+                .zip(&*variances)
+                .for_each(|(scale, v)| *scale = v.sqrt());
+        } else {
+            let mut weighted = self.steps.clone();
+            for (row, weight) in self.weights.iter().enumerate() {
+                weighted.row_mut(row).iter_mut().for_each(|entry| *entry *= weight);
+            }
+            self.covariance.add_products(keep, &weighted, &self.steps, true, level);
+        }
+        self.steps.clear();
+        self.weights.clear();
+        if self.is_diagonal {
+            return self.factor.row(0).iter().all(|scale| scale.is_normal());
+        }
+        self.covariance.cholesky(level).map(|factor| self.factor = factor).is_some()
+    }
+
+    fn diagonal_row(&self, index: usize) -> usize {
+        if self.is_diagonal { 0 } else { index }
+    }
+
+    /// Each coordinate's standard deviation.
+    pub fn scales(&self) -> impl Iterator<Item = f64> {
+        (0..self.dimension())
+            .map(|i| self.sigma * self.covariance.row(self.diagonal_row(i))[i].sqrt())
+    }
+
+    /// An entry of the covariance, in units of sigma squared; `j` is at least `i`.
+    pub fn covariance(&self, i: usize, j: usize) -> f64 {
+        self.covariance.row(self.diagonal_row(i))[j]
+    }
+}

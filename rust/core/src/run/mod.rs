@@ -1,0 +1,7 @@
+mod archive;
+mod history;
+mod search;
+mod stopping;
+
+pub use search::{Driver, Report};
+pub use stopping::{Limits, Stop};

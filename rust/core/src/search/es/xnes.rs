@@ -1,0 +1,56 @@
+//! xNES (Glasmachers, Schaul, Yi, Wierstra and Schmidhuber 2010): the natural gradient of the
+//! expected utility, in coordinates where the current Gaussian is standard.
+
+use fearless_simd::Level;
+use serde::{Deserialize, Serialize};
+
+use super::{Generation, Rule};
+use crate::numeric::gaussian::Gaussian;
+use crate::numeric::matrix::{Matrix, add_scaled, dot};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Xnes {}
+
+impl Rule for Xnes {
+    fn update(
+        &mut self,
+        gaussian: &mut Gaussian,
+        Generation { draws, ranking, level, .. }: Generation,
+    ) {
+        let (dimension, count) = (gaussian.dimension(), ranking.len() as f64);
+        let n = dimension as f64;
+        let rate = (9.0 + 3.0 * n.ln()) / (5.0 * n * n.sqrt());
+        let utility = |rank: usize| ((count / 2.0 + 1.0) / (rank + 1) as f64).ln().max(0.0);
+        let total: f64 = (0..ranking.len()).map(utility).sum();
+        // The utilities sum to zero, so the gradient's identity terms cancel.
+        let (mut weighted, mut trace) = (Matrix::zeros(ranking.len(), dimension), 0.0);
+        for (rank, row) in ranking.iter().map(|&row| row as usize).enumerate() {
+            let (utility, normal) = (utility(rank) / total - 1.0 / count, draws.normals.row(row));
+            add_scaled(&mut gaussian.mean, gaussian.sigma * utility, draws.steps.row(row));
+            add_scaled(weighted.row_mut(row), utility * rate / 2.0, normal);
+            trace += utility * rate / 2.0 * dot(normal, normal);
+        }
+        gaussian.sigma *= (trace / n).exp();
+        let mut gradient = Matrix::diagonal(vec![-trace / n; dimension].into_iter());
+        gradient.add_products(1.0, &weighted, &draws.normals, false, level);
+        let root = gaussian.colour(&exponential(gradient, level), level);
+        gaussian.decay(0.0);
+        root.rows().for_each(|row| gaussian.add(1.0, row));
+    }
+}
+
+/// By a Taylor series of the matrix scaled down, which is then squared back up.
+fn exponential(matrix: Matrix, level: Level) -> Matrix {
+    let size = matrix.rows().map(|row| dot(row, row)).sum::<f64>().sqrt();
+    let squarings = (4.0 * size).log2().ceil().clamp(0.0, 30.0) as i32;
+    let mut series = Matrix::diagonal(vec![1.0; matrix.len()].into_iter());
+    for order in (1..=5).rev() {
+        series = matrix.times(&series, false, level);
+        let scale = 0.5_f64.powi(squarings) / f64::from(order);
+        for i in 0..series.len() {
+            series.row_mut(i).iter_mut().for_each(|entry| *entry *= scale);
+            series.row_mut(i)[i] += 1.0;
+        }
+    }
+    (0..squarings).fold(series, |series, _| series.times(&series, false, level))
+}

@@ -1,0 +1,71 @@
+//! The starts that summits suggest; `Start` says what each is for.
+
+use super::elites::Leader;
+use super::solvers::{Detour, Sample, nearest};
+use super::{Niching, Stage, climb};
+use crate::numeric::random::Draw;
+use crate::search::scheduler::{PolicyContext, RestartPolicy};
+
+impl Niching {
+    pub(super) fn revisit(&mut self, scene: &mut PolicyContext) -> Option<Stage> {
+        let Leader { position, room } = self.state.summits.visit(self.bar(scene.record.score))?;
+        let width =
+            0.5 * room * 0.05_f64.powf(scene.rng.uniform()) / (position.len() as f64).sqrt();
+        Some(Stage::Climbing(climb(beside(&position, width, scene), 0.3 * width, 1, scene).into()))
+    }
+
+    pub(super) fn hop(&mut self, scene: &mut PolicyContext) -> Option<Stage> {
+        let (bar, dimension) = (self.bar(scene.record.score), scene.frame.dimension());
+        let count = self.state.summits.reaching(bar).count();
+        let is_among_optima =
+            count > 2 && scene.rng.uniform() < count as f64 / (count as f64 + 20.0);
+        let leader = (!is_among_optima).then(|| self.state.summits.visit(bar)).flatten();
+        let summits = &self.state.summits;
+        let (origin, guides): (_, Vec<_>) = match &leader {
+            Some(leader) => {
+                let near = nearest(&leader.position, summits.all(), 2 * dimension + 2);
+                (&leader.position, near.into_iter().map(|near| near.1).collect())
+            }
+            None => (
+                &summits.all().nth(scene.rng.below(count))?.position,
+                summits.reaching(bar).collect(),
+            ),
+        };
+        let positions = summits.hops(origin, &guides, scene.frame, scene.rng);
+        (!positions.is_empty()).then(|| Stage::Hopping(Sample::new(positions, dimension)))
+    }
+
+    pub(super) fn detour(&self, scene: &mut PolicyContext) -> Option<Stage> {
+        let known: Vec<_> =
+            self.state.summits.reaching(self.bar(scene.record.score)).take(64).cloned().collect();
+        let top = known
+            .first()
+            .filter(|top| top.score.is_valid() && top.score.value.is_finite())?
+            .score
+            .value;
+        let room = |start: &Vec<f64>| nearest(start, known.iter(), 1)[0].0;
+        let starts = Vec::from_iter((0..20).map(|_| scene.frame.random(0.0, scene.rng)));
+        let start = starts.into_iter().max_by(|a, b| room(a).total_cmp(&room(b)))?;
+        let step = 0.2 * 0.03_f64.powf(scene.rng.uniform());
+        let (climb, power) = (
+            climb(start, step, (scene.rng.uniform() * 2.5) as u32, scene),
+            1.0 + 0.5 * scene.rng.uniform(),
+        );
+        Some(Stage::Detouring(Detour { climb, known, top, power }.into()))
+    }
+
+    /// A climb from beside an optimum, for hills that stand closer together than samples do.
+    pub(super) fn look_around(&self, scene: &mut PolicyContext) -> Option<Stage> {
+        let optima = self.optima(scene.record.score);
+        let (centre, _) = optima.get((scene.rng.uniform() * optima.len() as f64) as usize)?;
+        let width = self.state.spacing * 1e-3_f64.powf(scene.rng.uniform());
+        Some(Stage::Climbing(
+            climb(beside(centre, 0.6 * width, scene), 0.1 * width, 0, scene).into(),
+        ))
+    }
+}
+
+fn beside(position: &[f64], width: f64, scene: &mut PolicyContext) -> Vec<f64> {
+    let axes = scene.frame.axes().iter().zip(position);
+    axes.map(|(axis, x)| axis.clamp(x + width * scene.rng.normal())).collect()
+}

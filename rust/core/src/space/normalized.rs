@@ -1,0 +1,189 @@
+//! The coordinates of the searches on reals: free variables only, each in units of its span.
+//! Whole numbers are axes too, which the space rounds.
+
+use serde::{Deserialize, Serialize};
+
+use super::{HORIZON, Kind};
+use crate::numeric::random::{Draw, Rng};
+use crate::{Space, packed};
+
+/// The width of the bend at a bound, and how far its vertex lies outside: that far, so that the
+/// bound itself has room to be hit.
+const BEND: f64 = 0.05;
+const OVERSHOOT: f64 = 1e-9;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct NormalizedCoordinates {
+    #[serde(with = "packed")]
+    axes: Vec<Axis>,
+    /// Search coordinates with every fixed variable in place.
+    #[serde(with = "packed")]
+    template: Vec<f64>,
+}
+
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Axis {
+    variable: u32,
+    /// 1 where the end is a bound, and not the horizon.
+    pub has_lower: u8,
+    pub has_upper: u8,
+    kind: u16,
+    pub unit: f64,
+    pub lower: f64,
+    pub upper: f64,
+    /// Where the starting box, one unit wide, begins.
+    pub origin: f64,
+}
+
+impl NormalizedCoordinates {
+    pub fn new(space: &Space) -> Self {
+        let [mut lower, mut upper] = [space.lower.clone(), space.upper.clone()];
+        space.encode(&mut lower);
+        space.encode(&mut upper);
+        let axis = |variable: usize| {
+            let unit = if space.span[variable] > 0.0 { space.span[variable] } else { 1.0 };
+            let reach = if space.logs.binary_search(&(variable as u32)).is_ok() {
+                HORIZON.ln()
+            } else {
+                HORIZON
+            };
+            // Each whole number owns the stretch that rounds to it.
+            let (kind, half) =
+                (space.kind(variable) as u16, 0.5 * f64::from(space.kind(variable) != Kind::Real));
+            let (lower, upper) = (
+                (lower[variable].max(-HORIZON) - half) / unit,
+                (upper[variable].min(reach) + half) / unit,
+            );
+            let [has_lower, has_upper] = [space.lower[variable], space.upper[variable]]
+                .map(|end| u8::from(end.abs() <= HORIZON));
+            let origin = space.origin[variable] / unit;
+            Axis {
+                variable: variable as u32,
+                has_lower,
+                has_upper,
+                kind,
+                unit,
+                lower,
+                upper,
+                origin,
+            }
+        };
+        let mut axes: Vec<_> =
+            (0..space.variables).filter(|&i| space.lower[i] < space.upper[i]).map(axis).collect();
+        axes.sort_by_key(|axis| axis.kind);
+        if axes.is_empty() {
+            axes.push(axis(0));
+        }
+        Self {
+            axes,
+            template: space
+                .origin
+                .iter()
+                .zip(&space.span)
+                .map(|(origin, span)| origin + span / 2.0)
+                .collect(),
+        }
+    }
+
+    pub fn axes(&self) -> &[Axis] {
+        &self.axes
+    }
+
+    /// The number of axes up to and including those of a kind; they come in the order of `Kind`.
+    pub fn count_up_to(&self, kind: Kind) -> usize {
+        self.axes.partition_point(|axis| axis.kind <= kind as u16)
+    }
+
+    pub fn dimension(&self) -> usize {
+        self.axes.len()
+    }
+
+    /// Uniform in the starting box, less a `margin` on each side.
+    pub fn random(&self, margin: f64, rng: &mut Rng) -> Vec<f64> {
+        let place =
+            |axis: &Axis| axis.clamp(axis.origin + margin + (1.0 - 2.0 * margin) * rng.uniform());
+        self.axes.iter().map(place).collect()
+    }
+
+    pub fn clamp(&self, position: &mut [f64]) {
+        position.iter_mut().zip(&self.axes).for_each(|(x, axis)| *x = axis.clamp(*x));
+    }
+
+    /// Maps all of space onto the box: the identity inside, bent back at each bound. A Gaussian
+    /// can then ignore the bounds, and an optimum on one looks like any other.
+    #[inline]
+    pub fn fold(&self, position: &mut [f64]) {
+        for (x, axis) in position.iter_mut().zip(&self.axes) {
+            if !(axis.lower + BEND..=axis.upper - BEND).contains(x) {
+                *x = axis.fold(*x);
+            }
+        }
+    }
+
+    /// The inverse of `fold` that lies nearest to the box.
+    pub fn unfold(&self, position: &mut [f64]) {
+        for (x, axis) in position.iter_mut().zip(&self.axes) {
+            let (low, high) = (axis.lower - OVERSHOOT, axis.upper + OVERSHOOT);
+            if *x < low + BEND {
+                *x = low - BEND + 2.0 * (BEND * (*x - low)).max(0.0).sqrt();
+            } else if *x > high - BEND {
+                *x = high + BEND - 2.0 * (BEND * (high - *x)).max(0.0).sqrt();
+            }
+        }
+    }
+
+    /// The search coordinates of a position; one on a bound lands on it whatever the rounding.
+    #[inline]
+    pub fn place(&self, position: &[f64], row: &mut [f64]) {
+        if self.axes.len() < row.len() {
+            row.copy_from_slice(&self.template);
+        }
+        for (&x, axis) in position.iter().zip(&self.axes) {
+            let beyond = f64::from(x >= axis.upper) - f64::from(x <= axis.lower);
+            row[axis.variable as usize] = (x + beyond * 1e-12 * (1.0 + x.abs())) * axis.unit;
+        }
+    }
+
+    /// The position of search coordinates.
+    pub fn locate(&self, row: &[f64]) -> Vec<f64> {
+        self.axes.iter().map(|axis| row[axis.variable as usize] / axis.unit).collect()
+    }
+
+    /// The position of a point of the space.
+    pub fn locate_point(&self, point: &[f64], space: &Space) -> Vec<f64> {
+        let mut row = point.to_vec();
+        space.encode(&mut row);
+        self.locate(&row)
+    }
+}
+
+impl Axis {
+    pub fn variable(&self) -> usize {
+        self.variable as usize
+    }
+
+    pub fn kind(&self) -> Kind {
+        [Kind::Real, Kind::Ordered, Kind::Categorical][usize::from(self.kind)]
+    }
+
+    pub fn clamp(&self, x: f64) -> f64 {
+        x.max(self.lower).min(self.upper)
+    }
+
+    fn fold(&self, x: f64) -> f64 {
+        let (low, high) = (self.lower - OVERSHOOT, self.upper + OVERSHOOT);
+        let (floor, ceiling) = (low - BEND, high + BEND);
+        let mut x = x;
+        if !(floor..=ceiling).contains(&x) {
+            let (edge, inward) = if x < floor { (floor, 1.0) } else { (ceiling, -1.0) };
+            let (width, past) = (ceiling - floor, (x - edge).abs() % (2.0 * (ceiling - floor)));
+            x = edge + inward * past.min(2.0 * width - past);
+        }
+        self.clamp(match x {
+            _ if x < low + BEND => low + (x - floor).powi(2) / (4.0 * BEND),
+            _ if x > high - BEND => high - (ceiling - x).powi(2) / (4.0 * BEND),
+            _ => x,
+        })
+    }
+}
