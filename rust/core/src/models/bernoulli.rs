@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Model, Weighted, blend, every_row};
-use crate::numeric::bits::{self, Lines, Panel, Sampler};
+use crate::numeric::bits::{self, BitMatrix, Panel, Sampler};
 use crate::{Context, Cpu, Points, Result, packed};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -33,13 +33,13 @@ impl Model<u64> for Bernoulli {
     fn log_prob(&self, points: &Points<u64>, context: Context) -> Result<Vec<f64>> {
         let (ones, cpu) = (Panel::from_rows(&self.probabilities, points.variables()), context.cpu);
         let (rows, mut logs) =
-            (Lines::<f64>::by_row(points, &every_row(points), cpu)?, vec![0.0; points.len()]);
+            (BitMatrix::<f64>::by_row(points, &every_row(points), cpu)?, vec![0.0; points.len()]);
         rows.log_likelihoods(&ones, &[0.0], cpu)?.write_rows(&mut logs);
         Ok(logs)
     }
 }
 
-/// Eq. 38, which equal weights reduce to the counts of Eq. 37.
+/// The weighted mean of each bit (Eq. 38). Equal weights reduce it to counting (Eq. 37).
 fn weighted_means(data: Weighted<u64>, cpu: &Cpu) -> Result<Vec<f64>> {
     if data.is_uniform() {
         let counts = bits::count_ones(data.points, data.rows, cpu)?;

@@ -8,6 +8,9 @@ use crate::numeric::bits;
 use crate::numeric::random::{AliasTable, Draw, Rng};
 use crate::{Context, Gene, Key, Points, Result};
 
+/// Draws of a second parent before the first is used twice. It only has to end the loop.
+const MAX_REDRAWS: usize = 64;
+
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Cut {
@@ -24,9 +27,9 @@ pub struct Crossover<G: Gene> {
 
 impl<G: Gene> Crossover<G> {
     /// Two different parents, unless one has nearly all of the weight.
-    fn couple(&self, lottery: &AliasTable, rng: &mut Rng) -> [&[u64]; 2] {
-        let first = lottery.draw(rng);
-        let second = (0..64).map(|_| lottery.draw(rng)).find(|&other| other != first);
+    fn select_parents(&self, alias_table: &AliasTable, rng: &mut Rng) -> [&[u64]; 2] {
+        let first = alias_table.draw(rng);
+        let second = (0..MAX_REDRAWS).map(|_| alias_table.draw(rng)).find(|&other| other != first);
         let genes = |parent| bytemuck::cast_slice(self.parents.centres.row(parent));
         [genes(first), genes(second.unwrap_or(first))]
     }
@@ -55,28 +58,24 @@ impl<G: Gene> Crossover<G> {
 
 impl<G: Gene> Model<G> for Crossover<G> {
     fn sample(&self, points: &mut Points<G>, context: Context) -> Result<()> {
-        self.parents.breed(points, context, |rows, lottery, rng| {
+        self.parents.breed(points, context, |rows, alias_table, rng| {
             let words: &mut [u64] = bytemuck::cast_slice_mut(rows);
             self.draw_masks(words, context, rng);
             for child in words.chunks_exact_mut(self.parents.centres.width()) {
-                let [first, second] = self.couple(lottery, rng);
+                let [first, second] = self.select_parents(alias_table, rng);
                 for ((mask, first), second) in child.iter_mut().zip(first).zip(second) {
                     *mask = first & *mask | second & !*mask;
                 }
                 if G::VARIABLES == 1 {
                     let [first, second] = [first, second].map(bytemuck::cast_slice);
-                    context.space.cross_permutations(
-                        bytemuck::cast_slice_mut(child),
-                        first,
-                        second,
-                        rng,
-                    );
+                    let child = bytemuck::cast_slice_mut(child);
+                    context.space.cross_permutations(child, first, second, rng);
                 }
             }
         })
     }
 
-    /// Eq. 28: the parents are the points.
+    /// The weighted points become the parents (Eq. 28).
     fn fit(&mut self, data: Weighted<G>, rate: f64, context: Context) -> Result<()> {
         self.parents.fit(data, rate, context)
     }

@@ -1,12 +1,13 @@
-//! Bits that depend on a few parents each (Eq. 43): what chains, trees and networks all are.
+//! A Bayesian network over bits (Eq. 43), with ancestral sampling and log-probabilities. The chain,
+//! tree and network models differ only in how they learn it.
 
 use fearless_simd::{dispatch, prelude::*, u64x8};
 use serde::{Deserialize, Serialize};
 
-use crate::numeric::bits::{self, Coins};
+use crate::numeric::bits::{self, SimdRng};
 use crate::{Context, Key, Points, Result, packed};
 
-/// Rows that are sampled together, a bit of a vector each.
+/// Rows that are sampled together, one in each bit of a SIMD vector.
 const BLOCK: usize = 512;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -24,8 +25,8 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// `table` gives the weight of a zero and of a one for each pattern. Where both are nil,
-    /// `fallback` serves.
+    /// Appends a node. `table` gives the weight of a zero and of a one for each pattern of the
+    /// parents. A pattern with no weight gets `fallback` as its probability of a one.
     pub fn push(
         &mut self,
         variable: u32,
@@ -65,7 +66,7 @@ impl Graph {
 
     #[inline(always)]
     fn sample_block<S: Simd>(&self, simd: S, rows: &mut [u64], width: usize, key: Key) {
-        let (mut columns, mut coins) = (vec![[0; 8]; 64 * width], Coins::new(simd, key));
+        let (mut columns, mut rng) = (vec![[0; 8]; 64 * width], SimdRng::new(simd, key));
         let mut groups = Vec::new();
         for (variable, parents, table) in self.nodes() {
             // The rows that show each pattern of the parents.
@@ -78,7 +79,7 @@ impl Graph {
                     groups[pattern] &= !column;
                 }
             }
-            columns[variable] = *coins.flip_biased(simd, &groups, table);
+            columns[variable] = *rng.bernoulli(simd, &groups, table);
         }
         for (lane, rows) in rows.chunks_mut(64 * width).enumerate() {
             for (word, columns) in columns.as_chunks::<64>().0.iter().enumerate() {

@@ -1,4 +1,5 @@
-//! Mutations of weighted centres (Eq. 34), the model of stochastic hill-climbing.
+//! A kernel density (Eq. 34): a draw is a mutation of a centre chosen by weight. It is the model of
+//! stochastic hill-climbing.
 
 use std::sync::Arc;
 
@@ -22,14 +23,14 @@ pub struct Kernel<G: Gene> {
 }
 
 impl<G: Gene> Kernel<G> {
-    /// Has `inherit` fill each block of rows from the centres, and then mutates it.
+    /// Fills each block of rows from the centres by calling `inherit`, and then mutates it.
     pub(super) fn breed(
         &self,
         points: &mut Points<G>,
         context: Context,
         inherit: impl Fn(&mut [G], &AliasTable, &mut Rng) + Sync,
     ) -> Result<()> {
-        let (lottery, width, space) =
+        let (alias_table, width, space) =
             (AliasTable::new(&self.weights), points.width(), context.space);
         let nanos = points.len() * (10 + width);
         context.cpu.each(nanos, points.blocks_mut(), |(block, rows)| {
@@ -37,13 +38,13 @@ impl<G: Gene> Kernel<G> {
             if self.weights.is_empty() {
                 rows.chunks_exact_mut(width).for_each(|row| space.randomize(row, &mut rng));
             } else {
-                inherit(rows, &lottery, &mut rng);
+                inherit(rows, &alias_table, &mut rng);
                 self.mutation.apply(rows, space, &mut rng);
             }
         })
     }
 
-    /// Eq. 33 on bits, and its Gaussian counterpart on reals.
+    /// The log-probability that `centre` mutates into `row`: Eq. 33 on bits, a Gaussian on reals.
     fn log_kernel(&self, row: &[G], centre: &[G], space: &Space) -> f64 {
         let Mutation { rate, step } = self.mutation;
         if space.is_packed() {
@@ -62,16 +63,16 @@ impl<G: Gene> Kernel<G> {
 
 impl<G: Gene> Model<G> for Kernel<G> {
     fn sample(&self, points: &mut Points<G>, context: Context) -> Result<()> {
-        self.breed(points, context, |rows, lottery, rng| {
+        self.breed(points, context, |rows, alias_table, rng| {
             for row in rows.chunks_exact_mut(self.centres.width()) {
-                copy_row(self.centres.row(lottery.draw(rng)), row);
+                copy_row(self.centres.row(alias_table.draw(rng)), row);
             }
         })
     }
 
-    /// Eq. 35: a centre on each point.
+    /// Puts a centre on each point (Eq. 35).
     fn fit(&mut self, data: Weighted<G>, _rate: f64, _context: Context) -> Result<()> {
-        // The old centres go first, so that two sets never share the memory.
+        // Freeing the old centres first keeps only one set in memory.
         self.centres = Arc::default();
         self.centres = Arc::new(data.points.gather(data.rows));
         self.weights = data.weights.to_vec();
@@ -83,10 +84,8 @@ impl<G: Gene> Model<G> for Kernel<G> {
         let mut logs = vec![0.0; points.len()];
         let nanos = points.len() * self.weights.len() * (10 + points.width());
         context.cpu.each(nanos, logs.iter_mut().zip(points.rows()), |(log, row)| {
-            let terms = self.centres.rows().zip(&log_weights);
-            let terms: Vec<_> = terms
-                .map(|(at, weight)| weight + self.log_kernel(row, at, context.space))
-                .collect();
+            let term = |(centre, weight)| weight + self.log_kernel(row, centre, context.space);
+            let terms: Vec<f64> = self.centres.rows().zip(&log_weights).map(term).collect();
             let top = terms.iter().copied().fold(f64::MIN, f64::max);
             *log = top + terms.iter().map(|term| (term - top).exp()).sum::<f64>().ln();
         })?;

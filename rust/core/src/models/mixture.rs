@@ -4,26 +4,30 @@ use fearless_simd::{dispatch, f64x8, mask64x8, prelude::*};
 use serde::{Deserialize, Serialize};
 
 use super::{Model, Weighted, blend, every_row};
-use crate::numeric::bits::{Lines, Panel, Precision, STRIP, Sampler, Strip};
+use crate::numeric::bits::{BitMatrix, Panel, Precision, STRIP, Sampler, Strip};
 use crate::numeric::math;
 use crate::numeric::points::copy_row;
 use crate::numeric::random::{AliasTable, Draw, Rng};
 use crate::{Context, Cpu, Points, Result, packed};
 
-/// A component with less of the weight than this has emptied.
-const EMPTY: f64 = 1e-9;
-/// The strips of rows that a thread shares out at a time.
-const RUN: usize = 32;
+/// Rules of thumb: a component below `MIN_WEIGHT` is empty, and EM has converged once no
+/// probability moves by `TOLERANCE`.
+const MIN_WEIGHT: f64 = 1e-9;
+const TOLERANCE: f64 = 1e-12;
+/// How far a split moves a probability, as a share of its distance to the margin. A rule of thumb.
+const SPLIT_OFFSET: f64 = 0.9;
+/// Strips of rows in one task of the E-step. It is fixed so that sums do not depend on the threads.
+const TASK_STRIPS: usize = 32;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct BernoulliMixture {
     #[serde(with = "packed")]
     pub weights: Vec<f64>,
-    /// One row a component.
+    /// A row for each component.
     #[serde(with = "packed")]
     pub probabilities: Vec<f64>,
     pub margin: f64,
-    /// EM steps a fit, at most: it ends early once nothing moves.
+    /// The maximum number of EM iterations in a fit.
     pub steps: usize,
 }
 
@@ -33,37 +37,38 @@ impl BernoulliMixture {
     }
 
     /// ln(weight * likelihood) for each row and component.
-    fn log_joint<F: Precision>(&self, rows: &Lines<F>, ones: &Panel, cpu: &Cpu) -> Result<Panel> {
-        rows.log_likelihoods(ones, &Vec::from_iter(self.weights.iter().map(|w| w.ln())), cpu)
+    fn log_joint<F: Precision>(&self, x: &BitMatrix<F>, ones: &Panel, cpu: &Cpu) -> Result<Panel> {
+        x.log_likelihoods(ones, &Vec::from_iter(self.weights.iter().map(|w| w.ln())), cpu)
     }
 
-    fn take_steps<F: Precision>(&mut self, data: Weighted<u64>, context: Context) -> Result<()> {
+    fn run_em<F: Precision>(&mut self, data: Weighted<u64>, context: Context) -> Result<()> {
         let (cpu, mut rng) = (context.cpu, context.key.rng());
-        let rows = Lines::<F>::by_row(data.points, data.rows, cpu)?;
-        let columns = Lines::<F>::by_variable(data.points, data.rows, cpu)?;
+        let rows = BitMatrix::<F>::by_row(data.points, data.rows, cpu)?;
+        let columns = BitMatrix::<F>::by_variable(data.points, data.rows, cpu)?;
         let weights = Panel::from_rows(data.weights, data.weights.len());
         let mut ones = Panel::from_rows(&self.probabilities, self.variables());
         for _ in 0..self.steps {
             let mut shares = self.log_joint(&rows, &ones, cpu)?;
             let (nanos, count) = (12 * shares.strips.len(), self.weights.len());
-            let mut masses = vec![0.0; weights.strips.len().div_ceil(RUN) * count];
-            let tasks = shares.strips.chunks_mut(RUN * count).zip(weights.strips.chunks(RUN));
+            let mut masses = vec![0.0; weights.strips.len().div_ceil(TASK_STRIPS) * count];
+            let tasks = shares.strips.chunks_mut(TASK_STRIPS * count);
+            let tasks = tasks.zip(weights.strips.chunks(TASK_STRIPS));
             cpu.each(nanos, tasks.zip(masses.chunks_mut(count)), |((logs, weights), masses)| {
                 dispatch!(cpu.simd, simd => {
-                    share_out::<_, F>(simd, logs, weights, &self.weights);
-                    weigh(simd, logs, masses);
+                    responsibilities::<_, F>(simd, logs, weights, &self.weights);
+                    sum_weights(simd, logs, masses);
                 });
             })?;
             for (component, weight) in self.weights.iter_mut().enumerate() {
                 *weight = masses[component..].iter().step_by(count).sum();
             }
             let sums = columns.weighted_sums(&shares, cpu)?;
-            let change = dispatch!(cpu.simd, simd => update(simd, self, &mut ones, &sums));
-            if self.weights.iter().any(|&weight| weight < EMPTY) {
+            let change = dispatch!(cpu.simd, simd => update_means(simd, self, &mut ones, &sums));
+            if self.weights.iter().any(|&weight| weight < MIN_WEIGHT) {
                 ones.write_rows(&mut self.probabilities);
-                self.revive(&mut rng);
+                self.split_heaviest(&mut rng);
                 ones = Panel::from_rows(&self.probabilities, self.variables());
-            } else if change < 1e-12 {
+            } else if change < TOLERANCE {
                 break;
             }
         }
@@ -71,11 +76,11 @@ impl BernoulliMixture {
         Ok(())
     }
 
-    /// Refills each emptied component with half of the heaviest. The halves lean opposite ways on
-    /// one uncertain bit: the distribution is unchanged, and EM can pull them apart.
-    fn revive(&mut self, rng: &mut Rng) {
+    /// Refills each empty component with half of the heaviest. The halves are offset in opposite
+    /// directions on one uncertain bit: the distribution is unchanged, and EM can pull them apart.
+    fn split_heaviest(&mut self, rng: &mut Rng) {
         let (variables, count) = (self.variables(), self.weights.len());
-        while let Some(empty) = self.weights.iter().position(|&weight| weight < EMPTY) {
+        while let Some(empty) = self.weights.iter().position(|&weight| weight < MIN_WEIGHT) {
             let by_weight = |&a: &usize, &b: &usize| self.weights[a].total_cmp(&self.weights[b]);
             let heavy = (0..count).max_by(by_weight).unwrap_or(0);
             let half = (self.weights[heavy] + self.weights[empty]) / 2.0;
@@ -85,15 +90,15 @@ impl BernoulliMixture {
             let room = |p: f64| (p.min(1.0 - p) - self.margin).max(0.0);
             let rooms = self.probabilities[source].iter().map(|&p| room(p) * rng.uniform());
             let (bit, _) = rooms.enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((0, 0.0));
-            let lean = 0.9 * room(self.probabilities[heavy * variables + bit]);
-            self.probabilities[heavy * variables + bit] += lean;
-            self.probabilities[empty * variables + bit] -= lean;
+            let offset = SPLIT_OFFSET * room(self.probabilities[heavy * variables + bit]);
+            self.probabilities[heavy * variables + bit] += offset;
+            self.probabilities[empty * variables + bit] -= offset;
         }
     }
 }
 
-/// Replaces half of each component's strip of logarithms by their exponentials, relative to each
-/// row's largest. Returns that largest, or `f64::MIN` and no exponentials, and the rows' sums.
+/// The first step of a softmax over components, for the eight rows in one `half` of `logs`:
+/// replaces each x by exp(x - max). Returns each row's max (at least `f64::MIN`) and sum.
 #[inline(always)]
 fn exponentiate<S: Simd, F: Precision>(simd: S, logs: &mut [Strip], half: usize) -> [f64x8<S>; 2] {
     let (mut top, mut total) = (f64x8::splat(simd, f64::MIN), f64x8::splat(simd, 0.0));
@@ -107,9 +112,10 @@ fn exponentiate<S: Simd, F: Precision>(simd: S, logs: &mut [Strip], half: usize)
     [top, total]
 }
 
-/// Eq. 23, times each row's weight. A row that no component can produce is shared as they weigh.
+/// The E-step (Eq. 23): turns `logs` into responsibilities, times each row's weight. A row that no
+/// component can produce is divided by the `priors`.
 #[inline(always)]
-fn share_out<S: Simd, F: Precision>(
+fn responsibilities<S: Simd, F: Precision>(
     simd: S,
     logs: &mut [Strip],
     weights: &[Strip],
@@ -128,9 +134,9 @@ fn share_out<S: Simd, F: Precision>(
     }
 }
 
-/// Eq. 24.
+/// The M-step for the mixture's weights (Eq. 24).
 #[inline(always)]
-fn weigh<S: Simd>(simd: S, shares: &[Strip], weights: &mut [f64]) {
+fn sum_weights<S: Simd>(simd: S, shares: &[Strip], weights: &mut [f64]) {
     let count = weights.len();
     for (component, weight) in weights.iter_mut().enumerate() {
         let mut mass = f64x8::splat(simd, 0.0);
@@ -141,11 +147,11 @@ fn weigh<S: Simd>(simd: S, shares: &[Strip], weights: &mut [f64]) {
     }
 }
 
-/// Eq. 25, for the components that have not emptied. Returns the largest change.
+/// The M-step for the bits of components that are not empty (Eq. 25). Returns the largest change.
 #[inline(always)]
-fn update<S: Simd>(simd: S, model: &BernoulliMixture, ones: &mut Panel, sums: &Panel) -> f64 {
+fn update_means<S: Simd>(simd: S, model: &BernoulliMixture, ones: &mut Panel, sums: &Panel) -> f64 {
     let (mut change, variables) = (f64x8::splat(simd, 0.0), model.variables());
-    for (component, mass) in model.weights.iter().enumerate().filter(|(_, mass)| **mass >= EMPTY) {
+    for (component, mass) in model.weights.iter().enumerate().filter(|(_, w)| **w >= MIN_WEIGHT) {
         let (strips, scale) = (ones.strips.iter_mut().zip(&sums.strips), mass.recip());
         for (index, (strip, sums)) in strips.skip(component).step_by(sums.components).enumerate() {
             for half in 0..2 {
@@ -168,13 +174,13 @@ impl Model<u64> for BernoulliMixture {
     fn sample(&self, points: &mut Points<u64>, context: Context) -> Result<()> {
         let components = self.probabilities.chunks(self.variables());
         let samplers: Vec<_> = components.map(|p| Sampler::new(context.cpu.simd, p)).collect();
-        let (lottery, width) = (AliasTable::new(&self.weights), points.width());
+        let (alias_table, width) = (AliasTable::new(&self.weights), points.width());
         context.cpu.each(2 * points.genes().len(), points.blocks_mut(), |(block, rows)| {
             let key = context.key.with(block as u64);
             let (mut rng, mut next) = (key.rng(), vec![0; samplers.len()]);
             let mut picks = vec![0_u32; rows.len() / width];
             for pick in &mut picks {
-                *pick = lottery.draw(&mut rng) as u32;
+                *pick = alias_table.draw(&mut rng) as u32;
                 next[*pick as usize] += width;
             }
             // Each component fills one run of rows, which are then dealt out in the order picked.
@@ -197,8 +203,8 @@ impl Model<u64> for BernoulliMixture {
     fn fit(&mut self, data: Weighted<u64>, rate: f64, context: Context) -> Result<()> {
         let mut fitted = self.clone();
         match data.is_sampled {
-            true => fitted.take_steps::<f32>(data, context)?,
-            false => fitted.take_steps::<f64>(data, context)?,
+            true => fitted.run_em::<f32>(data, context)?,
+            false => fitted.run_em::<f64>(data, context)?,
         }
         let old = self.weights.iter_mut().chain(&mut self.probabilities);
         let new = fitted.weights.iter().chain(&fitted.probabilities);
@@ -208,7 +214,7 @@ impl Model<u64> for BernoulliMixture {
 
     fn log_prob(&self, points: &Points<u64>, context: Context) -> Result<Vec<f64>> {
         let (ones, cpu) = (Panel::from_rows(&self.probabilities, self.variables()), context.cpu);
-        let rows = Lines::<f64>::by_row(points, &every_row(points), cpu)?;
+        let rows = BitMatrix::<f64>::by_row(points, &every_row(points), cpu)?;
         let (mut joint, mut logs) = (self.log_joint(&rows, &ones, cpu)?, Vec::new());
         dispatch!(cpu.simd, simd => for strips in joint.strips.chunks_exact_mut(ones.components) {
             for half in 0..2 {

@@ -1,4 +1,5 @@
-//! BOA's Bayesian network (Eq. 43), grown an edge at a time while its penalized likelihood rises.
+//! BOA's Bayesian network (Eq. 43), learned greedily: each step adds the edge that most raises the
+//! penalized likelihood without closing a cycle.
 
 use fearless_simd::{dispatch, f64x8, prelude::*};
 use rand::seq::SliceRandom;
@@ -6,9 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::graph::Graph;
 use super::{Model, Weighted};
-use crate::numeric::bits::{self, Tallies};
+use crate::numeric::bits::{self, WeightedCounts};
 use crate::numeric::math::{entropy, entropy_term};
 use crate::{Context, Cpu, Points, Result};
+
+/// The penalty for each parent, in units of ln(variables). Naming the parent costs 1 in a
+/// description length; the rest is a rule of thumb that keeps out edges due to chance.
+const PARENT_PENALTY: f64 = 1.5;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Network {
@@ -17,19 +22,19 @@ pub struct Network {
     max_parents: usize,
 }
 
-/// A variable's parents so far, with what each further one would gain.
+/// A variable's parents so far, with the gain in score from each further candidate.
 struct Family {
     parents: Vec<u32>,
     /// The weight of a zero and of a one for each pattern of the parents.
     table: Vec<[f64; 2]>,
-    /// The candidates that would gain, the best last.
+    /// The candidate parents that would raise the score, the best last.
     gains: Vec<(f64, u32)>,
 }
 
 struct Scorer<'a> {
-    tallies: Tallies<'a>,
-    /// The effective number of points.
-    count: f64,
+    counts: WeightedCounts<'a>,
+    /// The effective sample size of the weights.
+    sample_size: f64,
     max_parents: usize,
     /// The variables in a random order, which breaks ties.
     shuffled: Vec<u32>,
@@ -37,27 +42,22 @@ struct Scorer<'a> {
 }
 
 impl Scorer<'_> {
-    /// The score is the description length: the log-likelihood, less half of ln(count) for each
-    /// parameter (BIC), less 1.5 ln(variables) for each parent, which chance seldom repays.
+    /// Scores candidates by log-likelihood, less BIC's ln(sample size) / 2 for each parameter and
+    /// the penalty for a parent.
     fn family(&self, child: u32, parents: Vec<u32>) -> Result<Family> {
-        let masks = self.tallies.split_by(parents.iter().copied().chain([child]));
-        let totals: Vec<_> = masks.rows().map(|mask| self.tallies.total(mask)).collect();
+        let masks = self.counts.split_by(parents.iter().copied().chain([child]));
+        let totals: Vec<_> = masks.rows().map(|mask| self.counts.total(mask)).collect();
         let (table, mut gains) = (totals.as_chunks().0.to_vec(), Vec::new());
         if parents.len() < self.max_parents {
-            let ones = self.tallies.with_each(&masks, self.cpu)?;
+            let ones = self.counts.with_each(&masks, self.cpu)?;
             let entropies = dispatch!(self.cpu.simd, simd => entropies_given(simd, &table, &ones));
-
             let now = conditional_entropy(&table);
-            let cost = 0.5 * self.count.ln() * table.len() as f64
-                + 1.5 * (self.shuffled.len() as f64).ln();
+            let cost = 0.5 * self.sample_size.ln() * table.len() as f64
+                + PARENT_PENALTY * (self.shuffled.len() as f64).ln();
             let gain =
-                |&other: &u32| (self.count * (now - entropies[other as usize]) - cost, other);
-            gains.extend(
-                self.shuffled
-                    .iter()
-                    .map(gain)
-                    .filter(|&(gain, other)| gain > 0.0 && other != child),
-            );
+                |&other: &u32| (self.sample_size * (now - entropies[other as usize]) - cost, other);
+            let candidates = self.shuffled.iter().map(gain);
+            gains.extend(candidates.filter(|&(gain, other)| gain > 0.0 && other != child));
             gains.sort_by(|a, b| a.0.total_cmp(&b.0));
         }
         Ok(Family { parents, table, gains })
@@ -100,9 +100,9 @@ impl Model<u64> for Network {
         let (variables, cpu) = (data.points.variables(), context.cpu);
         let mut shuffled: Vec<_> = (0..variables as u32).collect();
         shuffled.shuffle(&mut context.key.rng());
-        let tallies = Tallies::new(data.points, data.rows, data.weights, cpu);
-        let count = 1.0 / data.weights.iter().map(|weight| weight * weight).sum::<f64>();
-        let scorer = Scorer { tallies, count, max_parents: self.max_parents, shuffled, cpu };
+        let counts = WeightedCounts::new(data.points, data.rows, data.weights, cpu);
+        let sample_size = 1.0 / data.weights.iter().map(|weight| weight * weight).sum::<f64>();
+        let scorer = Scorer { counts, sample_size, max_parents: self.max_parents, shuffled, cpu };
         let families = (0..variables as u32).map(|child| scorer.family(child, Vec::new()));
         let mut families = families.collect::<Result<Vec<_>>>()?;
         // Each variable's ancestors, itself included.
@@ -112,10 +112,9 @@ impl Model<u64> for Network {
             let mut best = None;
             for &child in &scorer.shuffled {
                 let gains = &mut families[child as usize].gains;
-                while gains
-                    .pop_if(|last| bits::get(ancestors.row(last.1 as usize), child as usize))
-                    .is_some()
-                {}
+                let closes_cycle =
+                    |parent| bits::get(ancestors.row(parent as usize), child as usize);
+                while gains.pop_if(|last| closes_cycle(last.1)).is_some() {}
                 if let Some(&(gain, parent)) =
                     gains.last().filter(|last| best.is_none_or(|(top, _, _)| last.0 > top))
                 {
@@ -133,18 +132,14 @@ impl Model<u64> for Network {
                 cpu.poll()?;
             }
         }
+        // Sorting by the number of ancestors puts parents before their children.
         let mut order = scorer.shuffled.clone();
         order.sort_by_cached_key(|&variable| bits::ones(ancestors.row(variable as usize)).count());
         self.graph = Graph::default();
         for variable in order {
             let Family { parents, table, .. } = &families[variable as usize];
-            self.graph.push(
-                variable,
-                parents,
-                table,
-                table.iter().map(|entry| entry[1]).sum(),
-                self.margin,
-            );
+            let marginal = table.iter().map(|entry| entry[1]).sum();
+            self.graph.push(variable, parents, table, marginal, self.margin);
         }
         Ok(())
     }

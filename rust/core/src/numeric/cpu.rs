@@ -1,4 +1,5 @@
-//! The processor as a run may use it: a SIMD level, threads, and a check for interrupts.
+//! The processor as a run uses it: the SIMD level, a private thread pool, and polling for
+//! interrupts.
 
 use std::iter::from_fn;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -10,13 +11,15 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::Result;
 
-/// Work that repays starting one more thread, and using one that has started, in nanoseconds.
-const WORK_A_NEW_THREAD: usize = 20_000;
-const WORK_A_THREAD: usize = 5000;
-/// Work between two checks for an interrupt, in nanoseconds.
-const WORK_A_POLL: usize = 20_000_000;
+/// The work that repays starting a thread, and using one that is already running. Tuned on the
+/// two-thread cases of `benches/test_bit_speed.py`.
+const NANOS_PER_NEW_THREAD: usize = 20_000;
+const NANOS_PER_THREAD: usize = 5000;
+/// Rules of thumb: the work between polls for an interrupt, and how long an idle thread spins.
+const NANOS_PER_POLL: usize = 20_000_000;
+const MAX_SPIN: Duration = Duration::from_micros(200);
 
-/// The levels that this machine has, by name, best first.
+/// The SIMD levels that this machine supports, by name, best first.
 pub fn simd_levels() -> Vec<(&'static str, Level)> {
     let best = Level::new();
     #[cfg(target_arch = "x86_64")]
@@ -41,17 +44,17 @@ pub struct Cpu {
     pub simd: Level,
     threads: usize,
     poll: fn() -> Result<()>,
-    helpers: Mutex<Option<Helpers>>,
+    workers: Mutex<Option<Workers>>,
     started: AtomicUsize,
 }
 
 /// A private pool, started on first use. A forked child inherits it without its threads.
-struct Helpers {
+struct Workers {
     process: u32,
     pool: Option<Arc<ThreadPool>>,
 }
 
-impl Drop for Helpers {
+impl Drop for Workers {
     fn drop(&mut self) {
         if self.process != std::process::id() {
             // Shutting down would wait on locks that the parent's threads held.
@@ -61,13 +64,13 @@ impl Drop for Helpers {
 }
 
 impl Cpu {
-    /// `poll` is called on the caller's thread during long work, which its error ends.
+    /// `poll` is called on the caller's thread during long work; an error from it ends that work.
     pub fn new(threads: usize, poll: fn() -> Result<()>) -> Self {
         Self {
             simd: SIMD.1,
             threads,
             poll,
-            helpers: Mutex::new(None),
+            workers: Mutex::new(None),
             started: AtomicUsize::new(1),
         }
     }
@@ -80,15 +83,16 @@ impl Cpu {
         (self.poll)()
     }
 
-    /// How many threads `nanos` of work repays.
+    /// The number of threads worth using for `nanos` nanoseconds of work.
     pub fn threads_for(&self, nanos: usize) -> usize {
-        let running = (nanos / WORK_A_THREAD).min(self.started.load(Ordering::Relaxed));
-        (nanos / WORK_A_NEW_THREAD).max(running).clamp(1, self.threads)
+        let running = (nanos / NANOS_PER_THREAD).min(self.started.load(Ordering::Relaxed));
+        (nanos / NANOS_PER_NEW_THREAD).max(running).clamp(1, self.threads)
     }
 
-    /// Does every task, on as many threads as `nanos`, a guess at the total work, repays.
+    /// Runs `work` on every task. `nanos` is a rough guess at the total time, which decides only
+    /// the number of threads and how often to poll, never the result.
     ///
-    /// The caller takes tasks from the front and helpers from the back, so that from one call to
+    /// The caller takes tasks from the front and workers from the back, so that from one call to
     /// the next a row tends to stay in one core's cache.
     pub fn each<T>(
         &self,
@@ -97,15 +101,15 @@ impl Cpu {
         work: impl Fn(T) + Sync,
     ) -> Result<()> {
         let threads = self.threads_for(nanos).min(tasks.len());
-        let tasks_a_poll = (tasks.len().saturating_mul(WORK_A_POLL) / nanos.max(1)).max(1);
-        let lead = |tasks: &mut dyn Iterator<Item = T>| {
+        let tasks_per_poll = (tasks.len().saturating_mul(NANOS_PER_POLL) / nanos.max(1)).max(1);
+        let work_and_poll = |tasks: &mut dyn Iterator<Item = T>| {
             tasks.zip(1..).try_for_each(|(task, done)| {
                 work(task);
-                if done % tasks_a_poll == 0 { self.poll() } else { Ok(()) }
+                if done % tasks_per_poll == 0 { self.poll() } else { Ok(()) }
             })
         };
-        let Some(pool) = (threads > 1).then(|| self.helpers(threads - 1)).flatten() else {
-            return lead(&mut { tasks });
+        let Some(pool) = (threads > 1).then(|| self.workers(threads - 1)).flatten() else {
+            return work_and_poll(&mut { tasks });
         };
         let (queue, busy) = (Mutex::new(Some(tasks)), AtomicUsize::new(threads - 1));
         let outcome = pool.in_place_scope(|scope| {
@@ -115,36 +119,36 @@ impl Cpu {
                     busy.fetch_sub(1, Ordering::Relaxed);
                 });
             }
-            let outcome = lead(&mut from_fn(|| queue.lock().ok()?.as_mut()?.next()));
+            let outcome = work_and_poll(&mut from_fn(|| queue.lock().ok()?.as_mut()?.next()));
             drop(queue.lock().map(|mut left| left.take()));
-            linger(|| busy.load(Ordering::Relaxed) > 0);
+            spin_while(|| busy.load(Ordering::Relaxed) > 0);
             outcome
         });
-        // The next call is usually moments away.
-        pool.spawn_broadcast(|_| linger(|| rayon::yield_now() != Some(rayon::Yield::Executed)));
+        // The workers stay awake, since the next call is usually moments away.
+        pool.spawn_broadcast(|_| spin_while(|| rayon::yield_now() != Some(rayon::Yield::Executed)));
         outcome
     }
 
-    /// `None` where the system refuses new threads: the caller then works alone.
-    fn helpers(&self, count: usize) -> Option<Arc<ThreadPool>> {
-        let (mut helpers, process) = (self.helpers.lock().ok()?, std::process::id());
-        let serves = |helpers: &Helpers| {
-            helpers.process == process
-                && helpers.pool.as_ref().is_none_or(|pool| pool.current_num_threads() >= count)
+    /// A pool of at least `count` threads, or `None` if the system refuses to start them.
+    fn workers(&self, count: usize) -> Option<Arc<ThreadPool>> {
+        let (mut workers, process) = (self.workers.lock().ok()?, std::process::id());
+        let is_usable = |workers: &Workers| {
+            workers.process == process
+                && workers.pool.as_ref().is_none_or(|pool| pool.current_num_threads() >= count)
         };
-        if !helpers.as_ref().is_some_and(serves) {
+        if !workers.as_ref().is_some_and(is_usable) {
             let pool = ThreadPoolBuilder::new().num_threads(count).build().ok().map(Arc::new);
-            *helpers = Some(Helpers { process, pool });
+            *workers = Some(Workers { process, pool });
             self.started.store(count + 1, Ordering::Relaxed);
         }
-        helpers.as_ref()?.pool.clone()
+        workers.as_ref()?.pool.clone()
     }
 }
 
-/// Stays awake for a moment while `waiting`: a sleeping thread is slow to wake.
-fn linger(waiting: impl Fn() -> bool) {
+/// Spins for a moment while `waiting` holds, because a sleeping thread is slow to wake.
+fn spin_while(waiting: impl Fn() -> bool) {
     let started = Instant::now();
-    while waiting() && started.elapsed() < Duration::from_micros(200) {
+    while waiting() && started.elapsed() < MAX_SPIN {
         std::thread::yield_now();
     }
 }

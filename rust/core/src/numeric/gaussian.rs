@@ -1,4 +1,7 @@
 //! The Gaussian that evolution strategies and random walks adapt: N(mean, sigma^2 U' U).
+//!
+//! A *step* is a row of standard normals times the Cholesky factor U. Updates of the covariance are
+//! queued until `refactor`, since applying many at once costs less.
 
 use fearless_simd::Level;
 use serde::{Deserialize, Serialize};
@@ -6,6 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::matrix::{Matrix, add_scaled, dot};
 use super::random::{Draw, Rng};
 use crate::packed;
+
+/// Rules of thumb for when to refactor: the queued weight times the dimension, which bounds the
+/// share of the variance that U has missed in any direction, and the length of the queue.
+const MAX_QUEUED_WEIGHT: f64 = 0.5;
+const MAX_QUEUED_STEPS: usize = 256;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Gaussian {
@@ -16,8 +24,7 @@ pub struct Gaussian {
     covariance: Matrix,
     factor: Matrix,
     is_diagonal: bool,
-    /// Since then it has become `keep` times that plus `weighted' steps`. Folding many generations
-    /// in at once costs less.
+    /// The queue: the true covariance is `keep * covariance` plus each `weight * step' step`.
     keep: f64,
     steps: Matrix,
     weights: Vec<f64>,
@@ -37,7 +44,7 @@ impl Draws {
 }
 
 impl Gaussian {
-    /// With `scales` as its standard deviations.
+    /// An uncorrelated Gaussian with `scales` as its standard deviations.
     pub fn new(mean: Vec<f64>, scales: &[f64], is_diagonal: bool) -> Self {
         let build = |power| {
             let entries = scales.iter().map(|scale| scale.max(1e-100).powi(power));
@@ -49,16 +56,8 @@ impl Gaussian {
             row
         };
         let (covariance, factor, steps) = (build(2), build(1), Matrix::zeros(0, scales.len()));
-        Self {
-            mean,
-            sigma: 1.0,
-            covariance,
-            factor,
-            is_diagonal,
-            keep: 1.0,
-            steps,
-            weights: Vec::new(),
-        }
+        let (sigma, keep, weights) = (1.0, 1.0, Vec::new());
+        Self { mean, sigma, covariance, factor, is_diagonal, keep, steps, weights }
     }
 
     pub fn dimension(&self) -> usize {
@@ -75,20 +74,19 @@ impl Gaussian {
         Draws { steps: self.colour(&normals, level), normals }
     }
 
-    /// The steps that standard normal rows become.
+    /// Turns rows of standard normals into steps: the inverse of whitening.
     pub fn colour(&self, normals: &Matrix, level: Level) -> Matrix {
         if !self.is_diagonal {
             return normals.times(&self.factor, true, level);
         }
         let mut steps = normals.clone();
-        for row in 0..steps.len() {
-            steps
-                .row_mut(row)
-                .iter_mut()
-                .zip(self.factor.row(0))
-                .for_each(|(z, scale)| *z *= scale);
-        }
+        (0..steps.len()).for_each(|row| self.multiply_by_diagonal(steps.row_mut(row)));
         steps
+    }
+
+    #[inline]
+    fn multiply_by_diagonal(&self, vector: &mut [f64]) {
+        vector.iter_mut().zip(self.factor.row(0)).for_each(|(entry, scale)| *entry *= scale);
     }
 
     #[inline]
@@ -97,8 +95,9 @@ impl Gaussian {
         add_scaled(position, self.sigma, step);
     }
 
-    /// Adds a position that this Gaussian did not draw, pulled in to a length that it might have
-    /// (Hansen 2011, "Injecting external solutions into CMA-ES"). Returns the factor applied.
+    /// Appends to `draws` a position that this Gaussian did not draw, with its step clipped to a
+    /// plausible length (Hansen 2011, "Injecting external solutions into CMA-ES"). Returns the
+    /// factor by which the step was shortened.
     pub fn inject(&self, position: &[f64], draws: &mut Draws) -> f64 {
         let step = position.iter().zip(&self.mean).map(|(x, mean)| (x - mean) / self.sigma);
         let step: Vec<_> = step.map(|entry| entry.clamp(-1e50, 1e50)).collect();
@@ -114,6 +113,7 @@ impl Gaussian {
         shrink
     }
 
+    /// Multiplies the covariance by `keep`.
     pub fn decay(&mut self, keep: f64) {
         self.keep *= keep;
         self.weights.iter_mut().for_each(|weight| *weight *= keep);
@@ -126,16 +126,16 @@ impl Gaussian {
         self.weights.push(weight);
     }
 
-    /// Moves the share `rate` of the covariance toward a step of this squared standard length, and
-    /// keeps the determinant, but for the factor's lag: sigma alone carries the size.
-    pub fn turn_toward(&mut self, rate: f64, step: &[f64], squared_length: f64) {
+    /// Blends `step' step` into the covariance at `rate`, then restores the determinant, so that
+    /// sigma alone sets the size. `squared_length` is that of the step's standard normals.
+    pub fn rank_one_update(&mut self, rate: f64, step: &[f64], squared_length: f64) {
         self.decay(1.0 - rate);
         self.add(rate, step);
         let growth = 1.0 + rate / (1.0 - rate) * squared_length;
         self.decay(growth.powf(-1.0 / self.dimension() as f64) / (1.0 - rate));
     }
 
-    /// Takes variances or a matrix; false, and no change, unless they are positive definite.
+    /// Takes n variances or n^2 entries. Returns false, changing nothing, unless positive definite.
     pub fn set_covariance(&mut self, entries: &[f64], level: Level) -> bool {
         let (n, mut next) = (self.dimension(), self.clone());
         (next.covariance, next.is_diagonal, next.keep) =
@@ -160,42 +160,32 @@ impl Gaussian {
         }
     }
 
-    /// A gradient with respect to the standard normals.
+    /// Turns a gradient with respect to a step into one with respect to its standard normals.
     pub fn whiten_gradient(&self, gradient: &[f64]) -> Vec<f64> {
-        match self.is_diagonal {
-            true => gradient
-                .iter()
-                .zip(self.factor.row(0))
-                .map(|(slope, scale)| slope * scale)
-                .collect(),
-            false => self.factor.rows().map(|row| dot(row, gradient)).collect(),
+        if !self.is_diagonal {
+            return self.factor.rows().map(|row| dot(row, gradient)).collect();
         }
+        gradient.iter().zip(self.factor.row(0)).map(|(slope, scale)| slope * scale).collect()
     }
 
-    /// Whether the covariance has changed enough for the factor to matter: one vector then has
-    /// up to half of the variance along it.
+    /// Whether enough updates are queued to be worth a `refactor`.
     pub fn is_due(&self) -> bool {
         let mass: f64 = self.weights.iter().map(|weight| weight.abs()).sum();
-        self.is_diagonal || mass * self.dimension() as f64 > 0.5 || self.weights.len() > 256
+        let is_stale = mass * self.dimension() as f64 > MAX_QUEUED_WEIGHT;
+        self.is_diagonal || is_stale || self.weights.len() > MAX_QUEUED_STEPS
     }
 
-    /// Brings the factor up to date; false if rounding has made that impossible.
+    /// Applies the queued updates and recomputes U. Returns false if that fails from rounding.
     pub fn refactor(&mut self, level: Level) -> bool {
         let keep = std::mem::replace(&mut self.keep, 1.0);
         if self.is_diagonal {
             let variances = self.covariance.row_mut(0);
             variances.iter_mut().for_each(|variance| *variance *= keep);
             for (step, weight) in self.steps.rows().zip(&self.weights) {
-                variances
-                    .iter_mut()
-                    .zip(step)
-                    .for_each(|(variance, y)| *variance += weight * y * y);
+                variances.iter_mut().zip(step).for_each(|(v, y)| *v += weight * y * y);
             }
-            self.factor
-                .row_mut(0)
-                .iter_mut()
-                .zip(&*variances)
-                .for_each(|(scale, v)| *scale = v.sqrt());
+            let scales = self.factor.row_mut(0);
+            scales.iter_mut().zip(&*variances).for_each(|(scale, v)| *scale = v.sqrt());
         } else {
             let mut weighted = self.steps.clone();
             for (row, weight) in self.weights.iter().enumerate() {

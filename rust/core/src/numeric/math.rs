@@ -1,13 +1,14 @@
-//! `exp` and `ln` on eight lanes.
+//! `exp`, `ln` and entropy on eight SIMD lanes, by range reduction and a short series.
 
 use fearless_simd::{f64x8, prelude::*, u64x8};
 
+/// ln 2 in two parts, so that an exponent times the high part is exact.
 const LN_2_HIGH: f64 = 6.931_471_803_691_238e-1;
 const LN_2_LOW: f64 = 1.908_214_929_270_587_7e-10;
-/// Adding this leaves a number's integer part in the low bits of the sum.
+/// Adding this rounds a number to an integer, and leaves that in the low bits of the sum.
 pub const ROUNDER: f64 = 1.5 * (1_u64 << 52) as f64;
 
-/// 1 / k!, and 2 / (2 k + 1).
+/// The Taylor coefficients of exp, 1 / k!, and of 2 atanh, 2 / (2 k + 1).
 const EXP_SERIES: [f64; 14] = {
     let (mut series, mut k) = ([1.0; 14], 1);
     while k < 14 {
@@ -16,18 +17,14 @@ const EXP_SERIES: [f64; 14] = {
     }
     series
 };
-const ATANH_SERIES: [f64; 10] = [
-    2.0,
-    2.0 / 3.0,
-    0.4,
-    2.0 / 7.0,
-    2.0 / 9.0,
-    2.0 / 11.0,
-    2.0 / 13.0,
-    2.0 / 15.0,
-    2.0 / 17.0,
-    2.0 / 19.0,
-];
+const ATANH_SERIES: [f64; 10] = {
+    let (mut series, mut k) = ([2.0; 10], 1);
+    while k < 10 {
+        series[k] /= (2 * k + 1) as f64;
+        k += 1;
+    }
+    series
+};
 
 /// Horner's rule on the even and the odd terms side by side, which halves its latency.
 #[inline(always)]
@@ -46,8 +43,8 @@ fn polynomial<S: Simd>(simd: S, x: f64x8<S>, series: &[f64]) -> f64x8<S> {
 #[inline(always)]
 pub fn exp<S: Simd>(simd: S, x: f64x8<S>, terms: usize) -> f64x8<S> {
     let shifted = x.mul_add(std::f64::consts::LOG2_E, ROUNDER);
-    let twos = shifted - ROUNDER;
-    let rest = twos.mul_add(-LN_2_LOW, twos.mul_add(-LN_2_HIGH, x));
+    let exponent = shifted - ROUNDER;
+    let rest = exponent.mul_add(-LN_2_LOW, exponent.mul_add(-LN_2_HIGH, x));
     let series = polynomial(simd, rest, &EXP_SERIES[..terms]);
     let power = f64x8::from_bits((shifted.to_bits() + 1023) << 52);
     x.simd_lt(-700.0).select(f64x8::splat(simd, 0.0), series * power)
@@ -56,14 +53,14 @@ pub fn exp<S: Simd>(simd: S, x: f64x8<S>, terms: usize) -> f64x8<S> {
 /// For finite `x >= 0`; subnormal numbers count as zero.
 #[inline(always)]
 pub fn ln<S: Simd>(simd: S, x: f64x8<S>) -> f64x8<S> {
-    // x = 2^twos * m with m within a factor sqrt(2) of 1, and ln m = 2 atanh((m - 1) / (m + 1)).
+    // x = 2^exponent * m, m within a factor sqrt(2) of 1, and ln m = 2 atanh((m - 1) / (m + 1)).
     let root_half = std::f64::consts::FRAC_1_SQRT_2.to_bits();
     let bits: u64x8<S> = x.to_bits() + (1.0_f64.to_bits() - root_half);
-    let twos = f64x8::from_bits((bits >> 52) + ROUNDER.to_bits()) - (ROUNDER + 1023.0);
+    let exponent = f64x8::from_bits((bits >> 52) + ROUNDER.to_bits()) - (ROUNDER + 1023.0);
     let m = f64x8::from_bits((bits & ((1 << 52) - 1)) + root_half);
     let ratio = (m - 1.0) / (m + 1.0);
     let series = polynomial(simd, ratio * ratio, &ATANH_SERIES);
-    let value = twos.mul_add(LN_2_HIGH, series.mul_add(ratio, twos * LN_2_LOW));
+    let value = exponent.mul_add(LN_2_HIGH, series.mul_add(ratio, exponent * LN_2_LOW));
     x.simd_lt(f64::MIN_POSITIVE).select(f64x8::splat(simd, f64::NEG_INFINITY), value)
 }
 

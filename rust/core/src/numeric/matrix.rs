@@ -1,19 +1,20 @@
-//! The three dense operations that Gaussian search needs, on one register tile.
+//! Dense matrices for Gaussian search: products, Cholesky factors and triangular solves.
 //!
-//! They run every generation on matrices as small as 10 by 10, so rows are padded to whole tiles
-//! and nothing is packed, dispatched by size or threaded.
+//! These run every generation on matrices as small as 10 by 10, so all share one SIMD kernel on a
+//! tile that fits in registers, and nothing is packed, dispatched by size or threaded.
 
 use fearless_simd::{Level, dispatch, f64x8, prelude::*};
 use serde::{Deserialize, Serialize};
 
 use crate::packed;
 
+/// A tile is eight AVX-512 vectors of sums. The kernels are written for this shape.
 const TILE_ROWS: usize = 4;
 const TILE_COLUMNS: usize = 16;
 
 type Tile<S> = [[f64x8<S>; 2]; TILE_ROWS];
 
-/// By rows. The padding is zero.
+/// A row-major matrix, padded with zeros to whole tiles.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Matrix {
     rows: usize,
@@ -89,19 +90,19 @@ impl Matrix {
         product
     }
 
-    /// `self = keep * self + a' b`, on and near the upper triangle or, if not `upper_only`, in full.
+    /// `self = keep * self + a' b`. With `upper_only`, tiles below the diagonal are skipped.
     pub fn add_products(&mut self, keep: f64, a: &Self, b: &Self, upper_only: bool, level: Level) {
         dispatch!(level, simd => for column in (0..self.columns).step_by(TILE_COLUMNS) {
             let end = if upper_only { self.rows.min(column + TILE_COLUMNS) } else { self.rows };
             for row in (0..end).step_by(TILE_ROWS) {
-                let tile = b.tile(simd, column, a.fours(row, a.rows));
+                let tile = b.tile(simd, column, a.column_strip(row, a.rows));
                 self.blend_tile(simd, row, column, keep, 1.0, tile);
             }
         });
     }
 
-    /// The upper triangular U with U' U equal to the symmetric matrix of this upper triangle;
-    /// `None` if that is not positive definite.
+    /// The upper triangular U with `U' U = self`, or `None` if `self` is not positive definite.
+    /// Only the upper triangle is read.
     pub fn cholesky(&self, level: Level) -> Option<Self> {
         dispatch!(level, simd => self.factor(simd))
     }
@@ -112,7 +113,7 @@ impl Matrix {
         for first in (0..self.rows).step_by(TILE_ROWS) {
             let start = first - first % TILE_COLUMNS;
             for column in (start..self.columns).step_by(TILE_COLUMNS) {
-                let tile = factor.tile(simd, column, factor.fours(first, first));
+                let tile = factor.tile(simd, column, factor.column_strip(first, first));
                 factor.blend_tile(simd, first, column, 1.0, -1.0, tile);
             }
             for i in first..self.rows.min(first + TILE_ROWS) {
@@ -124,8 +125,8 @@ impl Matrix {
                 let scale = 1.0 / row[i].sqrt();
                 row[..i].fill(0.0);
                 row[start..].iter_mut().for_each(|entry| *entry *= scale);
-                for (later, &share) in below.chunks_exact_mut(stride).zip(&row[i + 1..]) {
-                    add_scaled(&mut later[start..], -share, &row[start..]);
+                for (later, &multiplier) in below.chunks_exact_mut(stride).zip(&row[i + 1..]) {
+                    add_scaled(&mut later[start..], -multiplier, &row[start..]);
                 }
             }
         }
@@ -149,14 +150,14 @@ impl Matrix {
         }
     }
 
-    /// Four neighbouring entries of each of the first rows.
+    /// For each of the first `rows` rows, the `TILE_ROWS` entries that start at `column`.
     #[inline(always)]
-    fn fours(&self, column: usize, rows: usize) -> impl Iterator<Item = [f64; TILE_ROWS]> {
+    fn column_strip(&self, column: usize, rows: usize) -> impl Iterator<Item = [f64; TILE_ROWS]> {
         let rows = self.entries.chunks_exact(self.stride()).take(rows);
         rows.map(move |row| *row[column..].first_chunk().unwrap_or(&[0.0; TILE_ROWS]))
     }
 
-    /// Four combinations of this matrix's rows, over the tile's columns from `column`.
+    /// The tile of `F' * self` that starts at `column`, where `factors` yields the rows of F.
     #[inline(always)]
     fn tile<S: Simd>(
         &self,
@@ -176,6 +177,7 @@ impl Matrix {
         tile
     }
 
+    /// Sets the tile at `row` and `column` to `keep` times itself plus `sign * tile`.
     #[inline(always)]
     fn blend_tile<S: Simd>(
         &mut self,
@@ -201,7 +203,7 @@ pub fn add_scaled(sum: &mut [f64], scale: f64, vector: &[f64]) {
     sum.iter_mut().zip(vector).for_each(|(sum, entry)| *sum += scale * entry);
 }
 
-/// Four running sums, which the compiler may keep in one vector.
+/// Uses four running sums, so that the compiler can keep them in one vector.
 #[inline(always)]
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
     let ((a, a_rest), (b, b_rest), mut sums) = (a.as_chunks::<4>(), b.as_chunks::<4>(), [0.0; 4]);

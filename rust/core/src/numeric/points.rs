@@ -1,4 +1,4 @@
-//! A population: one row a point, as packed bits or as floats.
+//! A population as a matrix with one row for each point, of packed bits or of floats.
 
 use std::ops::Range;
 
@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::random::scramble;
 use crate::packed;
 
-/// What rows are made of: `u64` holds 64 bits, and `f64` one variable of any other space.
+/// 32 KB, a common size of the L1 cache. Changing it changes what a seed draws.
+const BLOCK_GENES: usize = 4096;
+
+/// The element of a row: a `u64` holds 64 binary variables, an `f64` one variable of any kind.
 pub trait Gene: bytemuck::Pod + Default + PartialEq + Send + Sync + std::fmt::Debug {
     const VARIABLES: usize;
 
@@ -38,7 +41,7 @@ impl Gene for u64 {
         *word = *word & !(1 << place) | u64::from(value != 0.0) << place;
     }
 
-    /// A packed row holds one group at most, which covers it.
+    /// A packed space has at most one group, which covers the row, so the range is the whole row.
     fn count_ones(row: &[u64], _range: Range<usize>) -> usize {
         row.iter().map(|word| word.count_ones() as usize).sum()
     }
@@ -109,7 +112,7 @@ impl<G: Gene> Points<G> {
         Self { variables, genes }
     }
 
-    /// This allocation with a new shape and unspecified contents.
+    /// Reshapes this allocation, leaving its contents unspecified.
     pub fn reuse(mut self, rows: usize, variables: usize) -> Self {
         let length = rows * variables.div_ceil(G::VARIABLES);
         if self.genes.capacity() < length {
@@ -123,7 +126,7 @@ impl<G: Gene> Points<G> {
         self.variables
     }
 
-    /// Genes a row.
+    /// The number of genes in a row.
     #[inline(always)]
     pub fn width(&self) -> usize {
         self.variables.div_ceil(G::VARIABLES).max(1)
@@ -171,9 +174,9 @@ impl<G: Gene> Points<G> {
         self.genes.chunks_exact_mut(width)
     }
 
-    /// Runs of whole rows, about 32 KB each: the unit of threading and of random streams.
+    /// Numbered blocks of whole rows. Each is one task for a thread, with its own random stream.
     pub fn blocks_mut(&mut self) -> std::iter::Enumerate<std::slice::ChunksMut<'_, G>> {
-        let length = 4096_usize.next_multiple_of(self.width());
+        let length = BLOCK_GENES.next_multiple_of(self.width());
         self.genes.chunks_mut(length).enumerate()
     }
 

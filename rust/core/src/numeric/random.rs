@@ -1,4 +1,5 @@
-//! Random streams named by a path of integers (seed, batch, block), never by thread.
+//! Random streams, and the distributions drawn from them. A stream is named by a path of integers
+//! (seed, batch, block), so results do not depend on which thread draws from it.
 
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Exp1, StandardNormal};
@@ -38,9 +39,9 @@ pub fn scramble(mut z: u64) -> u64 {
     z ^ (z >> 31)
 }
 
-/// The draws that the algorithms share.
+/// Short names for the common distributions.
 pub trait Draw: RngExt + Sized {
-    /// Uniform on `0..n`; the bias, n / 2^64, is out of any test's reach.
+    /// Uniform on `0..n`, with a negligible bias of n / 2^64.
     #[inline]
     fn below(&mut self, n: usize) -> usize {
         ((u128::from(self.next_u64()) * n as u128) >> 64) as usize
@@ -64,7 +65,7 @@ pub trait Draw: RngExt + Sized {
 
 impl Draw for Rng {}
 
-/// Independent trials of one probability, at a cost for each success and not for each trial.
+/// Independent trials of one probability, sampled by the geometric gaps between successes.
 #[derive(Clone, Copy)]
 pub struct BernoulliTrials {
     mean_gap: f64,
@@ -131,11 +132,11 @@ mod tests {
     use crate::testing::assert_frequency;
 
     #[test]
-    fn a_lottery_draws_in_proportion_to_its_weights() {
+    fn an_alias_table_draws_in_proportion_to_its_weights() {
         let weights = [0.5, 0.0, 0.05, 0.3, 0.15];
-        let (lottery, mut rng) = (AliasTable::new(&weights), Key::new(1).rng());
+        let (table, mut rng) = (AliasTable::new(&weights), Key::new(1).rng());
         let mut counts = [0; 5];
-        (0..100_000).for_each(|_| counts[lottery.draw(&mut rng)] += 1);
+        (0..100_000).for_each(|_| counts[table.draw(&mut rng)] += 1);
         for (count, weight) in counts.into_iter().zip(weights) {
             assert_frequency(count, 100_000, weight);
         }

@@ -1,9 +1,9 @@
-//! Sixty-four rows at once, as one word for each variable.
+//! Bit slicing: 64 rows are transposed into one word for each variable, and processed together.
 
 use fearless_simd::{f64x8, mask64x8, prelude::*};
 
-/// Writes word `i` of `columns` with variable `i` of up to 64 rows; `columns` has 64 words for
-/// each word of a row.
+/// Transposes up to 64 rows, so that bit `r` of `columns[i]` is variable `i` of row `r`. `columns`
+/// needs 64 words for each word of a row.
 #[inline(always)]
 pub fn transpose<'a>(rows: impl Iterator<Item = &'a [u64]>, columns: &mut [u64]) {
     columns.fill(0);

@@ -1,4 +1,4 @@
-//! Between packed rows and NumPy's one element a bit.
+//! Conversion between packed rows and NumPy's layout of one element for each bit.
 
 use fearless_simd::{Level, dispatch, mask8x64, prelude::*, u8x64};
 

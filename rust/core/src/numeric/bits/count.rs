@@ -1,4 +1,4 @@
-//! How many of the chosen rows, or how much of their weight, have each bit set.
+//! Column sums of packed rows: how many chosen rows, or how much of their weight, have each bit.
 
 use fearless_simd::{Level, dispatch, mask8x64, prelude::*, u8x64};
 
@@ -37,7 +37,7 @@ pub fn weigh_ones(
 #[inline(always)]
 fn count_rows<S: Simd>(simd: S, points: &Points<u64>, rows: &[u32], counts: &mut [[u32; 64]]) {
     let (words, width) = (points.genes(), points.width());
-    // Byte counters, emptied before they overflow; four at once hide the adder's latency.
+    // Byte counters are emptied before they can overflow. Four at once hide the adder's latency.
     for rows in rows.chunks(252) {
         let (fours, rest) = rows.as_chunks::<4>();
         for (word, counts) in counts.iter_mut().enumerate() {

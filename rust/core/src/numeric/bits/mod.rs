@@ -10,10 +10,10 @@ mod tallies;
 pub use columns::{transpose, transpose_square, weigh_masks};
 pub use convert::{pack, unpack};
 pub use count::{count_ones, weigh_ones};
-pub use products::{Lines, Panel, Precision, STRIP, Strip};
+pub use products::{BitMatrix, Panel, Precision, STRIP, Strip};
 use rand::Rng as _;
-pub use sample::{Coins, Sampler, fill_uniform};
-pub use tallies::Tallies;
+pub use sample::{Sampler, SimdRng, fill_uniform};
+pub use tallies::WeightedCounts;
 
 use super::random::Rng;
 

@@ -1,23 +1,24 @@
-//! Independent bits with a probability each, exact to 2^-32, at about 13 random bits a variable.
+//! Samples independent bits, each with its own probability, exact to 2^-32.
 //!
 //! A variable flips fair coins until the first head and, if that is flip k, takes the k-th binary
-//! digit of its probability. With the digits stored as bit planes, one random word flips a coin
-//! for 64 variables.
+//! digit of its probability. With the digits stored as bit planes, one random word flips a coin for
+//! 64 variables, and a variable costs about 13 random bits.
 
 use fearless_simd::{Level, dispatch, prelude::*, u32x16, u64x8};
 
 use crate::Key;
 
 const DIGITS: usize = 32;
-/// After this many flips, four steps in five have no variable left undecided.
+/// Digits read before testing for an early exit. After 12, all 1,024 variables of a step are
+/// decided with probability (1 - 2^-12)^1024, about 4 in 5.
 const DIGITS_ALWAYS_READ: usize = 12;
-/// Words a step: two vectors, so that one generator's latency hides behind the other's.
+/// Words sampled at once: two vectors, so that one generator's latency hides behind the other's.
 const STEP: usize = 16;
 
 /// Eight xoshiro256++ generators side by side.
-pub struct Coins<S: Simd>([u64x8<S>; 4]);
+pub struct SimdRng<S: Simd>([u64x8<S>; 4]);
 
-impl<S: Simd> Coins<S> {
+impl<S: Simd> SimdRng<S> {
     #[inline(always)]
     pub fn new(simd: S, key: Key) -> Self {
         let mut seeds = [[0; 8]; 4];
@@ -29,35 +30,34 @@ impl<S: Simd> Coins<S> {
     }
 
     #[inline(always)]
-    fn flip(&mut self) -> u64x8<S> {
+    fn next(&mut self) -> u64x8<S> {
         let [a, b, c, d] = self.0;
         let (sum, c, d) = (a + d, c ^ a, d ^ b);
         self.0 = [a ^ d, b ^ c, c ^ (b << 17), (d << 45) | (d >> 19)];
         ((sum << 23) | (sum >> 41)) + a
     }
 
-    /// Bits that are one with the probability of the group that they are in.
+    /// Random bits: those in the mask `groups[k]` are one with probability `probabilities[k]`.
     #[inline(always)]
-    pub fn flip_biased(&mut self, simd: S, groups: &[u64x8<S>], probabilities: &[f64]) -> u64x8<S> {
+    pub fn bernoulli(&mut self, simd: S, groups: &[u64x8<S>], probabilities: &[f64]) -> u64x8<S> {
         let (mut bits, mut undecided) = (u64x8::splat(simd, 0), u64x8::splat(simd, u64::MAX));
         let mut heads = undecided;
         for digit in 0..=DIGITS {
             for (&group, &probability) in groups.iter().zip(probabilities) {
-                bits |= heads
-                    & group
-                    & (fixed_point(probability) >> (DIGITS - digit) & 1).wrapping_neg();
+                let is_one = fixed_point(probability) >> (DIGITS - digit) & 1;
+                bits |= heads & group & is_one.wrapping_neg();
             }
             if digit >= DIGITS_ALWAYS_READ && undecided.simd_eq(0).all_true() {
                 break;
             }
-            heads = self.flip() & undecided;
+            heads = self.next() & undecided;
             undecided ^= heads;
         }
         bits
     }
 }
 
-/// Adding 2^20 rounds to 32 binary digits and leaves them in the low bits, below the units' digit.
+/// The probability times 2^32, in the low 33 bits. Adding 2^20 shifts the mantissa there.
 #[inline(always)]
 fn fixed_point(probability: f64) -> u64 {
     (probability + f64::from(1 << 20)).to_bits()
@@ -66,12 +66,12 @@ fn fixed_point(probability: f64) -> u64 {
 /// Fills `words` with fair bits.
 pub fn fill_uniform(level: Level, words: &mut [u64], key: Key) {
     dispatch!(level, simd => {
-        let mut coins = Coins::new(simd, key);
+        let mut rng = SimdRng::new(simd, key);
         let (vectors, rest) = words.as_chunks_mut::<8>();
         for vector in vectors {
-            *vector = *coins.flip();
+            *vector = *rng.next();
         }
-        rest.copy_from_slice(&coins.flip().as_slice()[..rest.len()]);
+        rest.copy_from_slice(&rng.next().as_slice()[..rest.len()]);
     });
 }
 
@@ -104,30 +104,30 @@ impl Sampler {
 
     #[inline(always)]
     fn fill_with<S: Simd>(&self, simd: S, rows: &mut [u64], key: Key) {
-        let mut coins = [Coins::new(simd, key.with(0)), Coins::new(simd, key.with(1))];
+        let mut rng = [SimdRng::new(simd, key.with(0)), SimdRng::new(simd, key.with(1))];
         let (advance, mut offset) = (STEP % self.width, 0);
         let (steps, rest) = rows.as_chunks_mut::<STEP>();
         for step in steps {
-            *step = self.step(simd, &mut coins, offset);
+            *step = self.step(simd, &mut rng, offset);
             offset += advance;
             offset -= if offset >= self.width { self.width } else { 0 };
         }
-        rest.copy_from_slice(&self.step(simd, &mut coins, offset)[..rest.len()]);
+        rest.copy_from_slice(&self.step(simd, &mut rng, offset)[..rest.len()]);
     }
 
     #[inline(always)]
-    fn step<S: Simd>(&self, simd: S, coins: &mut [Coins<S>; 2], offset: usize) -> [u64; STEP] {
+    fn step<S: Simd>(&self, simd: S, rng: &mut [SimdRng<S>; 2], offset: usize) -> [u64; STEP] {
         let (stride, planes) = (self.width + STEP, &self.planes[offset..]);
         let mut bits = [load(simd, planes, 0), load(simd, planes, 1)];
         let mut undecided = [u64x8::splat(simd, u64::MAX); 2];
         for digit in 1..DIGITS_ALWAYS_READ + 1 {
-            read_digit(simd, coins, &planes[digit * stride..], &mut bits, &mut undecided);
+            read_digit(simd, rng, &planes[digit * stride..], &mut bits, &mut undecided);
         }
         let mut digit = DIGITS_ALWAYS_READ;
         while digit < DIGITS && !(undecided[0] | undecided[1]).simd_eq(0).all_true() {
             for _ in 0..2 {
                 digit += 1;
-                read_digit(simd, coins, &planes[digit * stride..], &mut bits, &mut undecided);
+                read_digit(simd, rng, &planes[digit * stride..], &mut bits, &mut undecided);
             }
         }
         bytemuck::cast([*bits[0], *bits[1]])
@@ -137,14 +137,14 @@ impl Sampler {
 #[inline(always)]
 fn read_digit<S: Simd>(
     simd: S,
-    coins: &mut [Coins<S>; 2],
+    rng: &mut [SimdRng<S>; 2],
     plane: &[u64],
     bits: &mut [u64x8<S>; 2],
     undecided: &mut [u64x8<S>; 2],
 ) {
     let digits = &plane[..STEP];
     for half in 0..2 {
-        let heads = coins[half].flip() & undecided[half];
+        let heads = rng[half].next() & undecided[half];
         bits[half] |= heads & load(simd, digits, half);
         undecided[half] ^= heads;
     }

@@ -1,44 +1,43 @@
-//! Weighted counts for learning structure: of the rows in a mask, how much weight has each bit.
+//! Weighted counts for learning a model's structure. A *mask* selects rows, with a bit for each.
 
 use fearless_simd::{dispatch, f64x8, prelude::*, u64x8};
 
 use crate::{Cpu, Points, Result};
 
-pub struct Tallies<'a> {
-    /// A row of bits for each variable, one bit a chosen row.
+pub struct WeightedCounts<'a> {
+    /// The chosen rows transposed: for each variable, the mask of the rows where it is one.
     pub columns: Points<u64>,
     weights: &'a [f64],
     layout: Layout<'a>,
 }
 
 enum Layout<'a> {
-    /// Equal weights need only population counts. By eight variables, then by word of rows.
+    /// Equal weights need only popcounts. Holds `columns` interleaved, eight variables to a vector.
     Equal(Vec<[u64; 8]>),
     Weighted(&'a Points<u64>, &'a [u32]),
 }
 
-impl<'a> Tallies<'a> {
+impl<'a> WeightedCounts<'a> {
     pub fn new(points: &'a Points<u64>, rows: &'a [u32], weights: &'a [f64], cpu: &Cpu) -> Self {
         let (mut columns, mut words) =
             (Points::zeros(points.variables(), rows.len()), vec![0; 64 * points.width()]);
         let width = columns.width();
-        let mut eights = vec![[0; 8]; points.variables().div_ceil(8) * width];
+        let mut interleaved = vec![[0; 8]; points.variables().div_ceil(8) * width];
         for (word, rows) in rows.chunks(64).enumerate() {
             dispatch!(cpu.simd, _ => super::transpose(rows.iter().map(|&row| points.row(row as usize)), &mut words));
             columns.rows_mut().zip(&words).for_each(|(column, &bits)| column[word] = bits);
-            eights
-                .chunks_mut(width)
-                .zip(words.as_chunks().0)
-                .for_each(|(to, eight)| to[word] = *eight);
+            for (to, eight) in interleaved.chunks_mut(width).zip(words.as_chunks().0) {
+                to[word] = *eight;
+            }
         }
         let layout = match weights.iter().all(|&weight| weight == weights[0]) {
-            true => Layout::Equal(eights),
+            true => Layout::Equal(interleaved),
             false => Layout::Weighted(points, rows),
         };
         Self { columns, weights, layout }
     }
 
-    /// Variables a row of `with_each`'s result: a whole number of vectors.
+    /// The length of a row of `with_each`'s result: the variables, padded to whole vectors.
     pub fn stride(&self) -> usize {
         self.columns.len().next_multiple_of(8)
     }
@@ -63,8 +62,8 @@ impl<'a> Tallies<'a> {
         cpu.each(if is_equal { nanos / 16 } else { nanos }, tasks, |(tallies, eight)| {
             let tasks = tallies.chunks_mut(self.stride()).zip(eight.chunks(masks.width()));
             match &self.layout {
-                Layout::Equal(eights) => dispatch!(cpu.simd, simd => for (tallies, mask) in tasks {
-                    count(simd, eights, mask, self.weights[0], tallies);
+                Layout::Equal(words) => dispatch!(cpu.simd, simd => for (tallies, mask) in tasks {
+                    count(simd, words, mask, self.weights[0], tallies);
                 }),
                 Layout::Weighted(points, rows) => tasks.for_each(|(tallies, mask)| {
                     let terms =
@@ -78,7 +77,7 @@ impl<'a> Tallies<'a> {
         Ok(tallies)
     }
 
-    /// The rows split by every pattern of some variables, the last being the least significant.
+    /// A mask for each joint value of `variables`, in binary order with the last least significant.
     pub fn split_by(&self, variables: impl Iterator<Item = u32>) -> Points<u64> {
         let mut all = vec![u64::MAX; self.columns.width()];
         all[self.columns.width() - 1] = super::tail_mask(self.weights.len());
@@ -96,9 +95,9 @@ impl<'a> Tallies<'a> {
 }
 
 #[inline(always)]
-fn count<S: Simd>(simd: S, eights: &[[u64; 8]], mask: &[u64], weight: f64, tallies: &mut [f64]) {
+fn count<S: Simd>(simd: S, columns: &[[u64; 8]], mask: &[u64], weight: f64, tallies: &mut [f64]) {
     for (tallies, words) in
-        tallies.as_chunks_mut::<8>().0.iter_mut().zip(eights.chunks_exact(mask.len()))
+        tallies.as_chunks_mut::<8>().0.iter_mut().zip(columns.chunks_exact(mask.len()))
     {
         let mut counts = u64x8::splat(simd, 0);
         for (words, &mask) in words.iter().zip(mask) {
@@ -130,7 +129,7 @@ mod tests {
             }
             let (points, rows) = (random_bits(weights.len(), variables, 4), Vec::from_iter(0..weights.len() as u32));
             for cpu in every_cpu() {
-                let tallies = Tallies::new(&points, &rows, &weights, &cpu);
+                let tallies = WeightedCounts::new(&points, &rows, &weights, &cpu);
                 let pairs = tallies.with_each(&tallies.columns, &cpu).unwrap();
                 for (i, j) in (0..variables).map(|i| (i, (7 * i + 3) % variables)) {
                     let both = points.rows().zip(&weights).filter(|(row, _)| bits::get(row, i) && bits::get(row, j));

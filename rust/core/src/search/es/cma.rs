@@ -19,8 +19,8 @@ pub struct Cma {
     sigma_path: Vec<f64>,
     #[serde(with = "packed")]
     path: Vec<f64>,
-    /// The variance that the paths have built up since starting at zero.
-    warmth: f64,
+    /// The variance that `sigma_path` has built up since it started at zero, which tends to 1.
+    path_variance: f64,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -50,10 +50,10 @@ impl Rates {
             .min(0.5);
         let c_mu = boost * 2.0 * (mu_eff - 1.75 + 1.0 / mu_eff) / ((n + 2.0).powi(2) + mu_eff);
         let c_mu = c_mu.min(0.99 - c_1);
-        let definite = (1.0 - c_1 - c_mu) / (n * c_mu);
-        let bad_mass =
-            (1.0 + c_1 / c_mu).min(1.0 + 2.0 * mu_eff_bad / (mu_eff + 2.0)).min(definite);
-        for (part, mass) in [(good, 1.0), (bad, bad_mass)] {
+        let definite_limit = (1.0 - c_1 - c_mu) / (n * c_mu);
+        let negative_sum =
+            (1.0 + c_1 / c_mu).min(1.0 + 2.0 * mu_eff_bad / (mu_eff + 2.0)).min(definite_limit);
+        for (part, mass) in [(good, 1.0), (bad, negative_sum)] {
             let total = part.iter().sum::<f64>().abs();
             part.iter_mut().for_each(|weight| *weight *= mass / total);
         }
@@ -77,11 +77,12 @@ impl Rule for Cma {
         let ranked = || ranking.iter().map(|&row| row as usize).zip(weights.iter().copied());
 
         // Eqs. 41-44: the mean, and the step size from the length of its path.
-        let (mut step, kick) = (vec![0.0; dimension], (c_sigma * (2.0 - c_sigma) * mu_eff).sqrt());
+        let (mut step, path_gain) =
+            (vec![0.0; dimension], (c_sigma * (2.0 - c_sigma) * mu_eff).sqrt());
         self.sigma_path.iter_mut().for_each(|entry| *entry *= 1.0 - c_sigma);
         for (row, weight) in ranked().take(ranking.len() / 2) {
             add_scaled(&mut step, weight, draws.steps.row(row));
-            add_scaled(&mut self.sigma_path, kick * weight, draws.normals.row(row));
+            add_scaled(&mut self.sigma_path, path_gain * weight, draws.normals.row(row));
         }
         add_scaled(&mut gaussian.mean, gaussian.sigma, &step);
         let squared_length = dot(&self.sigma_path, &self.sigma_path);
@@ -90,19 +91,19 @@ impl Rule for Cma {
             (c_sigma / d_sigma * (squared_length.sqrt() / expected - 1.0)).min(1.0).exp();
 
         // Eqs. 45-47: the covariance. Its path stalls while the step size is growing fast.
-        self.warmth += (1.0 - self.warmth) * c_sigma * (2.0 - c_sigma);
-        let is_steady = f64::from(squared_length / self.warmth < n * (2.0 + 4.0 / (n + 1.0)));
+        self.path_variance += (1.0 - self.path_variance) * c_sigma * (2.0 - c_sigma);
+        let h_sigma = f64::from(squared_length / self.path_variance < n * (2.0 + 4.0 / (n + 1.0)));
         self.path.iter_mut().for_each(|entry| *entry *= 1.0 - c_c);
-        add_scaled(&mut self.path, is_steady * (c_c * (2.0 - c_c) * mu_eff).sqrt(), &step);
-        // Points from elsewhere may be bad for reasons that say nothing about this Gaussian.
-        let taught = || {
+        add_scaled(&mut self.path, h_sigma * (c_c * (2.0 - c_c) * mu_eff).sqrt(), &step);
+        // Injected points get no negative weight, since this Gaussian is not to blame for them.
+        let used = || {
             ranked().filter(|&(row, weight)| weight > 0.0 || generation.shortening(row).is_none())
         };
-        let lost = (1.0 - is_steady) * c_c * (2.0 - c_c);
-        gaussian
-            .decay(1.0 + c_1 * lost - c_1 - c_mu * taught().map(|(_, weight)| weight).sum::<f64>());
+        let delta_h = (1.0 - h_sigma) * c_c * (2.0 - c_c);
+        let weight_sum: f64 = used().map(|(_, weight)| weight).sum();
+        gaussian.decay(1.0 + c_1 * delta_h - c_1 - c_mu * weight_sum);
         gaussian.add(c_1, &self.path);
-        for (row, weight) in taught() {
+        for (row, weight) in used() {
             let normal = draws.normals.row(row);
             let damping = if weight < 0.0 { n / dot(normal, normal).max(1e-12) } else { 1.0 };
             gaussian.add(c_mu * weight * damping, draws.steps.row(row));

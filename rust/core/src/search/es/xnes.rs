@@ -8,15 +8,18 @@ use super::{Generation, Rule};
 use crate::numeric::gaussian::Gaussian;
 use crate::numeric::matrix::{Matrix, add_scaled, dot};
 
+/// The matrix is halved, at most `MAX_SQUARINGS` times, until its norm is below `MAX_NORM`. The
+/// first term that the series then omits is below 4e-7.
+const MAX_NORM: f64 = 0.25;
+const MAX_SQUARINGS: f64 = 30.0;
+const TAYLOR_ORDER: i32 = 5;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Xnes {}
 
 impl Rule for Xnes {
-    fn update(
-        &mut self,
-        gaussian: &mut Gaussian,
-        Generation { draws, ranking, level, .. }: Generation,
-    ) {
+    fn update(&mut self, gaussian: &mut Gaussian, generation: Generation) {
+        let Generation { draws, ranking, level, .. } = generation;
         let (dimension, count) = (gaussian.dimension(), ranking.len() as f64);
         let n = dimension as f64;
         let rate = (9.0 + 3.0 * n.ln()) / (5.0 * n * n.sqrt());
@@ -39,12 +42,12 @@ impl Rule for Xnes {
     }
 }
 
-/// By a Taylor series of the matrix scaled down, which is then squared back up.
+/// The matrix exponential, by scaling and squaring a Taylor series.
 fn exponential(matrix: Matrix, level: Level) -> Matrix {
-    let size = matrix.rows().map(|row| dot(row, row)).sum::<f64>().sqrt();
-    let squarings = (4.0 * size).log2().ceil().clamp(0.0, 30.0) as i32;
+    let norm = matrix.rows().map(|row| dot(row, row)).sum::<f64>().sqrt();
+    let squarings = (norm / MAX_NORM).log2().ceil().clamp(0.0, MAX_SQUARINGS) as i32;
     let mut series = Matrix::diagonal(vec![1.0; matrix.len()].into_iter());
-    for order in (1..=5).rev() {
+    for order in (1..=TAYLOR_ORDER).rev() {
         series = matrix.times(&series, false, level);
         let scale = 0.5_f64.powi(squarings) / f64::from(order);
         for i in 0..series.len() {

@@ -1,8 +1,10 @@
 //! The two products of mixture EM: a matrix of bits times a few columns of numbers.
 //!
-//! Each SIMD lane sums one line of the matrix. A byte shuffle looks every lane's next bits up in
-//! 16 bytes at once: the four sums that two bits can pick in single precision, or the two terms
-//! of one bit in double. AVX-512 shuffles 64 bytes, and so takes twice the bits at a time.
+//! A *line* is a row of that matrix (a point in the E-step, a variable in the M-step), and each
+//! SIMD lane sums one line. A *digit*, the line's next few bits, indexes a table of their
+//! precomputed sums, and one byte shuffle does that look-up for every lane. A shuffle reads 16
+//! bytes, so a digit is two bits in single precision and one in double. AVX-512 reads 64 bytes,
+//! which doubles that.
 
 mod panel;
 mod table;
@@ -18,30 +20,31 @@ use table::{Table, is_wide};
 use crate::numeric::math;
 use crate::{Cpu, Points, Result};
 
-/// Components whose sums stay in registers together.
-const COMPONENTS: usize = 5;
-/// Strips whose tables stay in the first cache together. Sums are widened after each such stretch.
-const STRETCH: usize = 16;
+/// A pass is sized so that its sums stay in registers and its tables (20 KB) in the L1 cache.
+/// Between passes the sums are widened to double precision, which limits rounding.
+const PASS_COMPONENTS: usize = 5;
+const PASS_STRIPS: usize = 16;
 
-/// A word of each of the lines that a vector holds.
+/// One SIMD vector, with a word of a different line in each lane.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(16))]
 struct Words([u8; 64]);
 
 /// A matrix of bits, laid out for sums in the precision `F`.
-pub struct Lines<F> {
+pub struct BitMatrix<F> {
     count: usize,
-    /// By 64 lines, then by vector of lines, then by word. The thread that fills a block allocates it.
+    /// Blocks of 64 lines, each ordered by vector of lines and then by word. Blocks are separate
+    /// allocations so that the thread that fills one also allocates it.
     blocks: Vec<Vec<Words>>,
     width: usize,
     precision: PhantomData<F>,
 }
 
-impl<F: Precision> Lines<F> {
+impl<F: Precision> BitMatrix<F> {
     const SIZE: usize = size_of::<F>();
     const LANES: usize = 64 / Self::SIZE;
 
-    /// For each byte of a merged table, the two bytes of the plain one whose numbers add up to it.
+    /// The shuffles of `merge_pairs`: for each byte of the result, where its two addends lie.
     const MERGE: [[[u8; 64]; 2]; 4] = {
         let (mut sources, mut byte, entries) = ([[[0; 64]; 2]; 4], 0, 16 / Self::SIZE);
         while byte < 256 {
@@ -80,7 +83,7 @@ impl<F: Precision> Lines<F> {
         )
     }
 
-    /// `square` gives one of the `length` words of each of 64 lines.
+    /// `square(block, word)` gives that word of each of a block's 64 lines, of `length` words each.
     fn new(
         count: usize,
         length: usize,
@@ -105,7 +108,7 @@ impl<F: Precision> Lines<F> {
         Ok(Self { count, blocks, width, precision: PhantomData })
     }
 
-    /// Each component's `start`, plus each line's log-probability under its independent bits.
+    /// Each line's log-likelihood under each component's probabilities `ones`, plus its `start`.
     pub fn log_likelihoods(&self, ones: &Panel, start: &[f64], cpu: &Cpu) -> Result<Panel> {
         let mut logs = vec![[Strip::zeroed(); 2]; ones.strips.len()];
         let tasks = logs.chunks_mut(64).zip(ones.strips.chunks(64));
@@ -126,7 +129,8 @@ impl<F: Precision> Lines<F> {
         self.sums(weights.strips.len(), |at| [&zero, &weights.strips[at]], &start, cpu)
     }
 
-    /// `terms` gives what zeros and ones add, for each of a panel's `strips`.
+    /// Each component's `start` plus a term for each bit of a line. `terms(i)` gives what a zero
+    /// and what a one adds, for strip `i` of a panel of `strips` strips.
     fn sums<'a>(
         &self,
         strips: usize,
@@ -136,14 +140,14 @@ impl<F: Precision> Lines<F> {
     ) -> Result<Panel> {
         let (mut sums, components) = (Panel::constant(self.count, start), start.len());
         let (nanos, strips) = (strips * self.count * Self::SIZE / 40, strips / components);
-        let share = 64 / STRIP * self.blocks.len().div_ceil(cpu.threads_for(nanos)).clamp(1, 8);
-        let tasks = sums.strips.chunks_mut(share * components).enumerate();
+        let task_blocks = self.blocks.len().div_ceil(cpu.threads_for(nanos)).clamp(1, 8);
+        let tasks = sums.strips.chunks_mut(64 / STRIP * task_blocks * components).enumerate();
         cpu.each(nanos, tasks, |(task, sums)| {
-            let (blocks, mut tables) = (&self.blocks[task * share * STRIP / 64..], Vec::new());
-            let stretches = |first| (0..strips).step_by(STRETCH).map(move |from| (first, from));
-            for (first, from) in (0..components).step_by(COMPONENTS).flat_map(stretches) {
-                let count = COMPONENTS.min(components - first);
-                tables.resize(STRETCH.min(strips - from) * count, Table::zeroed());
+            let (blocks, mut tables) = (&self.blocks[task * task_blocks..], Vec::new());
+            let passes = |first| (0..strips).step_by(PASS_STRIPS).map(move |from| (first, from));
+            for (first, from) in (0..components).step_by(PASS_COMPONENTS).flat_map(passes) {
+                let count = PASS_COMPONENTS.min(components - first);
+                tables.resize(PASS_STRIPS.min(strips - from) * count, Table::zeroed());
                 let terms =
                     |strip, component| terms((from + strip) * components + first + component);
                 let vectors = blocks.iter().flat_map(|block| block.chunks(self.width));
@@ -152,11 +156,11 @@ impl<F: Precision> Lines<F> {
                 dispatch!(cpu.simd, simd => {
                     Self::fill(simd, &mut tables, count, terms);
                     match count {
-                        1 => Self::add_up::<_, 1>(simd, words, &tables, sums),
-                        2 => Self::add_up::<_, 2>(simd, words, &tables, sums),
-                        3 => Self::add_up::<_, 3>(simd, words, &tables, sums),
-                        4 => Self::add_up::<_, 4>(simd, words, &tables, sums),
-                        _ => Self::add_up::<_, COMPONENTS>(simd, words, &tables, sums),
+                        1 => Self::accumulate::<_, 1>(simd, words, &tables, sums),
+                        2 => Self::accumulate::<_, 2>(simd, words, &tables, sums),
+                        3 => Self::accumulate::<_, 3>(simd, words, &tables, sums),
+                        4 => Self::accumulate::<_, 4>(simd, words, &tables, sums),
+                        _ => Self::accumulate::<_, PASS_COMPONENTS>(simd, words, &tables, sums),
                     }
                 });
             }
@@ -164,7 +168,7 @@ impl<F: Precision> Lines<F> {
         Ok(sums)
     }
 
-    /// The tables of `count` components for each strip.
+    /// Builds the look-up tables of `count` components for each strip.
     #[inline(always)]
     fn fill<'a, S: Simd>(
         simd: S,
@@ -182,7 +186,7 @@ impl<F: Precision> Lines<F> {
         }
     }
 
-    /// Makes the tables of each two digits into one for twice the bits.
+    /// Merges the tables of each two adjacent digits into one for a digit of twice the bits.
     #[inline(always)]
     fn merge_pairs<S: Simd>(simd: S, table: &mut Table) {
         let vectors: &mut [[u8; 64]; 4] = bytemuck::cast_mut(table);
@@ -192,9 +196,9 @@ impl<F: Precision> Lines<F> {
         }
     }
 
-    /// Adds a stretch of `K` components to the first `K` of each group of strips.
+    /// Adds one pass over `K` components to the first `K` strips of each item of `sums`.
     #[inline(always)]
-    fn add_up<'a, S: Simd, const K: usize>(
+    fn accumulate<'a, S: Simd, const K: usize>(
         simd: S,
         mut vectors: impl Iterator<Item = &'a [Words]>,
         tables: &[Table],
@@ -202,21 +206,20 @@ impl<F: Precision> Lines<F> {
     ) {
         for strips in sums {
             for (part, words) in (0..STRIP / Self::LANES).zip(&mut vectors) {
-                let totals = Self::pick::<S, K>(simd, words, tables.as_chunks().0);
+                let totals = Self::sum_lines::<S, K>(simd, words, tables.as_chunks().0);
                 for (strip, total) in strips.iter_mut().zip(totals) {
                     let total = Words(*total);
                     let sums = &mut strip.0.as_flattened_mut()[part * Self::LANES..];
-                    for (sum, &lane) in sums.iter_mut().zip(bytemuck::cast_slice::<u8, F>(&total.0))
-                    {
-                        *sum += lane.into();
-                    }
+                    let lanes: &[F] = bytemuck::cast_slice(&total.0);
+                    sums.iter_mut().zip(lanes).for_each(|(sum, &lane)| *sum += lane.into());
                 }
             }
         }
     }
 
+    /// Sums the table entries that one vector of lines selects, for each of `K` components.
     #[inline(always)]
-    fn pick<S: Simd, const K: usize>(
+    fn sum_lines<S: Simd, const K: usize>(
         simd: S,
         words: &[Words],
         tables: &[[Table; K]],
@@ -250,7 +253,7 @@ impl<F: Precision> Lines<F> {
     }
 }
 
-/// One word of each of a block of 64 of the rows.
+/// Word number `word` of each of the 64 rows in block number `block`.
 #[inline(always)]
 fn square(points: &Points<u64>, rows: &[u32], block: usize, word: usize) -> [u64; 64] {
     let (mut square, words, width) = ([0; 64], points.genes(), points.width());
@@ -287,8 +290,8 @@ mod tests {
         let (ones, weights) =
             (Panel::from_rows(&ones, variables), Panel::from_rows(&weights, count));
         for cpu in every_cpu() {
-            let by_row = Lines::<F>::by_row(&points, &rows, &cpu).unwrap();
-            let by_variable = Lines::<F>::by_variable(&points, &rows, &cpu).unwrap();
+            let by_row = BitMatrix::<F>::by_row(&points, &rows, &cpu).unwrap();
+            let by_variable = BitMatrix::<F>::by_variable(&points, &rows, &cpu).unwrap();
             let panels = [
                 by_row.log_likelihoods(&ones, &start, &cpu),
                 by_variable.weighted_sums(&weights, &cpu),

@@ -1,15 +1,16 @@
-//! The numbers that the products take and give, in strips that fill whole vectors.
+//! The matrices of floats that the products take and return, laid out in whole SIMD vectors.
 
 use bytemuck::{Pod, Zeroable};
 
 pub const STRIP: usize = 16;
 
-/// One component's numbers for 16 items.
+/// One component's numbers for `STRIP` consecutive items, which are points or variables.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 pub struct Strip(pub [[f64; 8]; 2]);
 
-/// A number for each item and component: every component's first strip, then their second.
+/// A number for each item and component, stored as every component's first strip, then every
+/// component's second, and so on.
 #[derive(Clone)]
 pub struct Panel {
     pub components: usize,
@@ -17,7 +18,7 @@ pub struct Panel {
 }
 
 impl Panel {
-    /// Each component has its one value for all items.
+    /// A panel in which component `k` has `values[k]` for every item.
     pub(super) fn constant(items: usize, values: &[f64]) -> Self {
         let count = items.div_ceil(STRIP) * values.len();
         let mut strips = Vec::with_capacity(count);

@@ -1,17 +1,17 @@
-//! The tables that a shuffle picks from, in either precision.
+//! The look-up tables of partial sums that the products index, in single or double precision.
 
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::{f32x16, f64x8, prelude::*, u8x16, u8x64};
 
 use super::{STRIP, Strip};
 
-/// What eight or sixteen digits can pick, 16 bytes each.
+/// The sums that each digit of one strip can select, 16 bytes for each digit.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 pub struct Table([[u8; 16]; STRIP]);
 
 impl Table {
-    /// The bytes that lie `entry` past `start`.
+    /// For each byte of `entry`, the table's byte at `start + entry`.
     #[inline(always)]
     pub(super) fn look_up<S: Simd>(&self, simd: S, start: usize, entry: u8x64<S>) -> u8x64<S> {
         if is_wide::<S>() {
@@ -24,6 +24,7 @@ impl Table {
     }
 }
 
+/// Whether a byte shuffle reads 64 bytes, as on AVX-512, and not 16.
 pub const fn is_wide<S: Simd>() -> bool {
     size_of::<S::u8s>() == 64
 }
@@ -32,14 +33,14 @@ pub trait Precision: Pod + Into<f64> + Send + Sync {
     /// An integer of the same size.
     type Word: Pod + Send + Sync;
 
-    /// The terms of the exponential series that it takes.
+    /// The number of terms that `math::exp` needs for this precision.
     const TERMS: usize;
 
     fn low_part(word: u64) -> Self::Word;
 
     fn add<S: Simd>(a: u8x64<S>, b: u8x64<S>) -> u8x64<S>;
 
-    /// `terms` holds what a zero and what a one adds, for each of a strip's bits.
+    /// Builds a strip's table from `terms`: what a zero and what a one adds, for each of its bits.
     fn tabulate<S: Simd>(simd: S, terms: [&Strip; 2], table: &mut Table);
 }
 
