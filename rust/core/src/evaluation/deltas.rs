@@ -1,25 +1,27 @@
-//! One-flip deltas: what a problem offers a search that moves a bit at a time.
+//! Delta evaluation: the gain of flipping one bit, found without evaluating the whole point.
 
 use serde::{Deserialize, Serialize};
 
 use crate::numeric::bits;
 use crate::packed;
 
-/// A point, with whatever its landscape keeps in order to know each flip's gain.
+/// The current point of a local search, with what its problem caches to compute each flip's gain.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct DeltaState {
     #[serde(with = "packed")]
     pub point: Vec<u64>,
-    /// The objective here, signed so that higher is better, up to the rounding of its updates.
+    /// The fitness: the objective, signed so that higher is better. Updates accumulate rounding.
     pub merit: f64,
-    /// The factor on the penalties that guide a search through infeasible points.
+    /// Multiplies the constraint penalties in `gain`.
     pub stiffness: f64,
+    /// The caches. Each problem says what it keeps in them.
     #[serde(with = "packed")]
     pub sums: Vec<f64>,
     #[serde(with = "packed")]
     pub counts: Vec<u32>,
 }
 
+/// The best point found so far, with its fitness.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Incumbent {
     #[serde(with = "packed")]
@@ -32,27 +34,28 @@ pub trait DeltaEvaluation {
 
     fn start(&self, point: Vec<u64>, stiffness: f64) -> DeltaState;
 
-    /// The change in merit that a flip would bring or, under constraints, in a gentler guide.
-    fn gain(&self, walk: &DeltaState, variable: usize) -> f64;
+    /// The change in fitness from a flip. Under constraints it is the change in a penalized
+    /// objective instead, which is milder so that a search can cross infeasible points.
+    fn gain(&self, state: &DeltaState, variable: usize) -> f64;
 
-    fn flip(&self, walk: &mut DeltaState, variable: usize);
+    fn flip(&self, state: &mut DeltaState, variable: usize);
 
     /// Whether a delta is much cheaper than a whole evaluation.
     fn is_incremental(&self) -> bool {
         true
     }
 
-    /// Visits the variables that share a term with this one, perhaps with repeats and itself.
-    /// Returns false, visiting none, if all do.
+    /// Visits the variables that interact with this one, perhaps with repeats and itself. Returns
+    /// false, visiting none, if any variable may.
     fn neighbours(&self, _variable: usize, _visit: &mut dyn FnMut(usize)) -> bool {
         false
     }
 
-    /// Flips each variable whose loss is below `temperature` times its noise, and keeps `best` up
-    /// to date. Returns whether any flipped.
+    /// A Metropolis sweep, given exponential `noise`: flips each variable whose loss is below
+    /// `temperature` times its noise, and updates `best`. Returns whether any flipped.
     fn sweep(
         &self,
-        walk: &mut DeltaState,
+        state: &mut DeltaState,
         variables: &[u32],
         noise: &[f32],
         temperature: f64,
@@ -60,12 +63,12 @@ pub trait DeltaEvaluation {
     ) -> bool {
         let mut moved = false;
         for (&variable, &noise) in variables.iter().zip(noise) {
-            if self.gain(walk, variable as usize) + temperature * f64::from(noise) > 0.0 {
-                self.flip(walk, variable as usize);
+            if self.gain(state, variable as usize) + temperature * f64::from(noise) > 0.0 {
+                self.flip(state, variable as usize);
                 moved = true;
-                if walk.merit > best.merit {
-                    best.merit = walk.merit;
-                    best.point.copy_from_slice(&walk.point);
+                if state.merit > best.merit {
+                    best.merit = state.merit;
+                    best.point.copy_from_slice(&state.point);
                 }
             }
         }

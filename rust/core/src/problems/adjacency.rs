@@ -1,4 +1,4 @@
-//! A list for each index, stored end to end.
+//! Adjacency lists in compressed sparse row form: a list for each index, stored end to end.
 
 #[derive(Clone, Default)]
 pub struct Adjacency<T> {

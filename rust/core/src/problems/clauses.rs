@@ -9,6 +9,10 @@ use crate::evaluation::deltas::{DeltaEvaluation, DeltaState};
 use crate::numeric::bits;
 use crate::{Score, packed};
 
+/// A hard clause's penalty over the most soft weight that one flip can gain. It is just above 1, so
+/// that breaking the clause never pays at once, yet a search can still cross it. A rule of thumb.
+const PENALTY_FACTOR: f64 = 1.1;
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ClausesData {
     pub variables: usize,
@@ -18,7 +22,8 @@ pub struct ClausesData {
     /// Where each clause's literals end.
     #[serde(with = "packed")]
     pub ends: Vec<u32>,
-    /// Of either sign. The hard clauses come last, and all weigh more than the soft ones together.
+    /// Weights may be negative. The first `soft` clauses are soft; each of the rest is hard, and
+    /// weighs more than all the soft ones together.
     #[serde(with = "packed")]
     pub weights: Vec<f64>,
     pub soft: usize,
@@ -37,10 +42,9 @@ impl ClausesData {
 pub struct Clauses {
     data: ClausesData,
     /// The clauses that hold each literal.
-    holders: Adjacency<u32>,
-    /// What a hard clause weighs in the guide at a stiffness of 1: just enough that no one flip
-    /// gains by breaking it.
-    hard_guide: f64,
+    occurrences: Adjacency<u32>,
+    /// The weight of a hard clause in the gains, at a stiffness of 1.
+    hard_penalty: f64,
 }
 
 impl From<Clauses> for ClausesData {
@@ -54,29 +58,30 @@ impl From<ClausesData> for Clauses {
         let entries = (0..data.ends.len()).flat_map(|clause| {
             data.clause(clause).iter().map(move |&literal| (literal as usize, clause as u32))
         });
-        let holders = Adjacency::new(2 * data.variables, entries);
+        let occurrences = Adjacency::new(2 * data.variables, entries);
         let soft_weight = |literal| {
-            let soft = holders.of(literal).iter().filter(|&&clause| (clause as usize) < data.soft);
+            let soft = occurrences.of(literal).iter().filter(|&&i| (i as usize) < data.soft);
             soft.map(|&clause| data.weights[clause as usize].abs()).sum::<f64>()
         };
         let heaviest = (0..2 * data.variables).map(soft_weight).fold(0.0, f64::max);
-        Self { hard_guide: if heaviest > 0.0 { 1.1 * heaviest } else { 1.0 }, holders, data }
+        let hard_penalty = if heaviest > 0.0 { PENALTY_FACTOR * heaviest } else { 1.0 };
+        Self { data, occurrences, hard_penalty }
     }
 }
 
 impl Clauses {
     #[inline(always)]
-    fn guide(&self, clause: usize, stiffness: f64) -> f64 {
+    fn search_weight(&self, clause: usize, stiffness: f64) -> f64 {
         if clause < self.data.soft {
             self.data.weights[clause]
         } else {
-            self.hard_guide * stiffness
+            self.hard_penalty * stiffness
         }
     }
 
     /// Adds `change` to the gains of a clause's variables.
     #[inline(always)]
-    fn credit(&self, clause: usize, change: f64, gains: &mut [f64]) {
+    fn add_to_gains(&self, clause: usize, change: f64, gains: &mut [f64]) {
         self.data.clause(clause).iter().for_each(|literal| gains[*literal as usize / 2] += change);
     }
 }
@@ -88,9 +93,10 @@ impl Problem for Clauses {
             let is_false = |&literal: &u32| {
                 columns[literal as usize / 2] ^ u64::from(literal & 1).wrapping_neg()
             };
-            let broken = |clause| data.clause(clause).iter().map(is_false).fold(!0, |a, b| a & b);
-            let soft = (0..data.soft).map(|clause| (broken(clause), data.weights[clause]));
-            let hard = (data.soft..data.ends.len()).map(|clause| (broken(clause), 1.0));
+            let unsatisfied =
+                |clause| data.clause(clause).iter().map(is_false).fold(!0, |a, b| a & b);
+            let soft = (0..data.soft).map(|clause| (unsatisfied(clause), data.weights[clause]));
+            let hard = (data.soft..data.ends.len()).map(|clause| (unsatisfied(clause), 1.0));
             let (costs, violations) = dispatch!(level, simd => (
                 bits::weigh_masks(simd, scores.len(), soft),
                 bits::weigh_masks(simd, scores.len(), hard),
@@ -107,8 +113,8 @@ impl Problem for Clauses {
     }
 }
 
-/// A walk's `sums` are the gains. Its `counts` hold two numbers a clause: how many literals are
-/// true, and the exclusive or of their variables, which names the only one when there is one.
+/// The state's `sums` are the gains. Its `counts` hold, for each clause, the number of true
+/// literals and the XOR of their variables, which is the critical variable when only one is true.
 impl DeltaEvaluation for Clauses {
     fn variables(&self) -> usize {
         self.data.variables
@@ -120,58 +126,57 @@ impl DeltaEvaluation for Clauses {
             let is_true =
                 |&&literal: &&u32| bits::get(&point, literal as usize / 2) == (literal & 1 == 1);
             let true_literals = self.data.clause(clause).iter().filter(is_true);
-            let (count, only) = true_literals.fold((0, 0), |(n, xor), l| (n + 1, xor ^ (l / 2)));
-            counts.extend([count, only]);
+            let (count, critical) =
+                true_literals.fold((0, 0), |(n, xor), l| (n + 1, xor ^ (l / 2)));
+            counts.extend([count, critical]);
             if count == 0 {
                 merit -= weight;
-                self.credit(clause, self.guide(clause, stiffness), &mut sums);
+                self.add_to_gains(clause, self.search_weight(clause, stiffness), &mut sums);
             } else if count == 1 {
-                sums[only as usize] -= self.guide(clause, stiffness);
+                sums[critical as usize] -= self.search_weight(clause, stiffness);
             }
         }
         DeltaState { point, merit, stiffness, sums, counts }
     }
 
     #[inline(always)]
-    fn gain(&self, walk: &DeltaState, variable: usize) -> f64 {
-        walk.sums[variable]
+    fn gain(&self, state: &DeltaState, variable: usize) -> f64 {
+        state.sums[variable]
     }
 
-    fn flip(&self, walk: &mut DeltaState, variable: usize) {
-        let now_true = 2 * variable + usize::from(walk.toggle(variable) > 0.0);
-        let (gain, gains) = (walk.sums[variable], &mut walk.sums[..]);
-        let (counts, _) = walk.counts.as_chunks_mut::<2>();
-        for &clause in self.holders.of(now_true) {
-            let (clause, [count, only]) = (clause as usize, &mut counts[clause as usize]);
-            let guide = self.guide(clause, walk.stiffness);
+    fn flip(&self, state: &mut DeltaState, variable: usize) {
+        let now_true = 2 * variable + usize::from(state.toggle(variable) > 0.0);
+        let (gain, gains) = (state.sums[variable], &mut state.sums[..]);
+        let (counts, _) = state.counts.as_chunks_mut::<2>();
+        for &clause in self.occurrences.of(now_true) {
+            let (clause, [count, critical]) = (clause as usize, &mut counts[clause as usize]);
+            let weight = self.search_weight(clause, state.stiffness);
             if *count == 0 {
-                walk.merit += self.data.weights[clause];
-                self.credit(clause, -guide, gains);
+                state.merit += self.data.weights[clause];
+                self.add_to_gains(clause, -weight, gains);
             } else if *count == 1 {
-                gains[*only as usize] += guide;
+                gains[*critical as usize] += weight;
             }
-            (*count, *only) = (*count + 1, *only ^ variable as u32);
+            (*count, *critical) = (*count + 1, *critical ^ variable as u32);
         }
-        for &clause in self.holders.of(now_true ^ 1) {
-            let (clause, [count, only]) = (clause as usize, &mut counts[clause as usize]);
-            let guide = self.guide(clause, walk.stiffness);
-            (*count, *only) = (*count - 1, *only ^ variable as u32);
+        for &clause in self.occurrences.of(now_true ^ 1) {
+            let (clause, [count, critical]) = (clause as usize, &mut counts[clause as usize]);
+            let weight = self.search_weight(clause, state.stiffness);
+            (*count, *critical) = (*count - 1, *critical ^ variable as u32);
             if *count == 0 {
-                walk.merit -= self.data.weights[clause];
-                self.credit(clause, guide, gains);
+                state.merit -= self.data.weights[clause];
+                self.add_to_gains(clause, weight, gains);
             } else if *count == 1 {
-                gains[*only as usize] -= guide;
+                gains[*critical as usize] -= weight;
             }
         }
         gains[variable] = -gain;
     }
 
     fn neighbours(&self, variable: usize, visit: &mut dyn FnMut(usize)) -> bool {
-        for &clause in [0, 1].iter().flat_map(|bit| self.holders.of(2 * variable + bit)) {
-            self.data
-                .clause(clause as usize)
-                .iter()
-                .for_each(|literal| visit(*literal as usize / 2));
+        for &clause in [0, 1].iter().flat_map(|bit| self.occurrences.of(2 * variable + bit)) {
+            let literals = self.data.clause(clause as usize);
+            literals.iter().for_each(|literal| visit(*literal as usize / 2));
         }
         true
     }

@@ -8,8 +8,12 @@ use crate::evaluation::deltas::{DeltaEvaluation, DeltaState};
 use crate::numeric::bits;
 use crate::{Score, packed};
 
-/// How many of the most doubtful items set the scale of the guide's penalty.
+/// Rules of thumb that scale the quadratic penalty. Being off the capacity by a core item's weight
+/// costs `PENALTY_SHARE` of its reduced cost, where the core is the `CORE` items with reduced costs
+/// nearest zero. `VALUE_SHARE` of its value is added, in case those costs are all zero.
 const CORE: usize = 16;
+const PENALTY_SHARE: f64 = 0.5;
+const VALUE_SHARE: f64 = 1e-3;
 
 #[derive(Clone, Deserialize)]
 pub struct KnapsackData {
@@ -21,22 +25,22 @@ pub struct KnapsackData {
     pub capacity: f64,
 }
 
-/// Single flips cannot trade one item for another across the cliff at the capacity, so the guide
-/// is the augmented Lagrangian: value, less a price on weight, less a gentle spring to the capacity.
+/// Single flips cannot trade one item for another without crossing the capacity, so gains follow an
+/// augmented Lagrangian: value - price * load - penalty * (load - capacity)^2.
 #[derive(Clone, Deserialize)]
 #[serde(from = "KnapsackData")]
 pub struct Knapsack {
     data: KnapsackData,
     /// Each item's value less the price of its weight.
-    surpluses: Vec<f64>,
-    spring: f64,
+    reduced_costs: Vec<f64>,
+    penalty: f64,
 }
 
 impl From<KnapsackData> for Knapsack {
     fn from(data: KnapsackData) -> Self {
         let KnapsackData { values, weights, capacity } = &data;
         let fitting = || (0..values.len()).filter(|&i| weights[i] > 0.0 && weights[i] <= *capacity);
-        // The price is the density of the first item that a greedy packing cannot take.
+        // The price is the value per weight of the first item that a greedy packing cannot take.
         let mut items: Vec<_> = fitting().collect();
         items.sort_by(|&a, &b| (values[b] / weights[b]).total_cmp(&(values[a] / weights[a])));
         let mut load = 0.0;
@@ -45,21 +49,23 @@ impl From<KnapsackData> for Knapsack {
             load > *capacity
         });
         let price = critical.map_or(0.0, |&i| values[i] / weights[i]);
-        let surplus = |(value, weight): (&f64, &f64)| {
+        let reduced_cost = |(value, weight): (&f64, &f64)| {
             if weight <= capacity { value - price * weight } else { -value - weight }
         };
-        let surpluses: Vec<_> = values.iter().zip(weights).map(surplus).collect();
-        items.sort_by(|&a, &b| surpluses[a].abs().total_cmp(&surpluses[b].abs()));
+        let reduced_costs: Vec<_> = values.iter().zip(weights).map(reduced_cost).collect();
+        items.sort_by(|&a, &b| reduced_costs[a].abs().total_cmp(&reduced_costs[b].abs()));
         items.truncate(CORE);
-        let doubt: f64 = items.iter().map(|&i| surpluses[i].abs() + 1e-3 * values[i]).sum();
-        let bulk: f64 = items.iter().map(|&i| weights[i] * weights[i]).sum();
-        Self { spring: if price > 0.0 { 0.5 * doubt / bulk } else { 0.0 }, surpluses, data }
+        let cost = |&i: &usize| reduced_costs[i].abs() + VALUE_SHARE * values[i];
+        let core_cost: f64 = items.iter().map(cost).sum();
+        let core_squares: f64 = items.iter().map(|&i| weights[i] * weights[i]).sum();
+        let penalty = if price > 0.0 { PENALTY_SHARE * core_cost / core_squares } else { 0.0 };
+        Self { data, reduced_costs, penalty }
     }
 }
 
 impl Knapsack {
     #[inline(always)]
-    fn judge(&self, value: f64, load: f64) -> Score {
+    fn score_totals(&self, value: f64, load: f64) -> Score {
         let violation = (load - self.data.capacity).max(0.0);
         Score { value: if violation > 0.0 { -violation } else { value }, violation }
     }
@@ -73,7 +79,7 @@ impl Problem for Knapsack {
                 dispatch!(level, simd => bits::weigh_masks(simd, scores.len(), terms))
             });
             for ((score, value), load) in scores.iter_mut().zip(values).zip(loads) {
-                *score = self.judge(value, load);
+                *score = self.score_totals(value, load);
             }
         });
     }
@@ -83,7 +89,7 @@ impl Problem for Knapsack {
     }
 }
 
-/// A walk's `sums` are its value and its load.
+/// The state's `sums` are the total value and the load.
 impl DeltaEvaluation for Knapsack {
     fn variables(&self) -> usize {
         self.data.values.len()
@@ -92,27 +98,22 @@ impl DeltaEvaluation for Knapsack {
     fn start(&self, point: Vec<u64>, stiffness: f64) -> DeltaState {
         let total = |amounts: &[f64]| bits::ones(&point).map(|i| amounts[i]).sum::<f64>();
         let sums = vec![total(&self.data.values), total(&self.data.weights)];
-        DeltaState {
-            merit: self.judge(sums[0], sums[1]).value,
-            point,
-            stiffness,
-            sums,
-            counts: vec![],
-        }
+        let merit = self.score_totals(sums[0], sums[1]).value;
+        DeltaState { point, merit, stiffness, sums, counts: vec![] }
     }
 
     #[inline(always)]
-    fn gain(&self, walk: &DeltaState, variable: usize) -> f64 {
-        let (direction, excess) = (walk.direction(variable), walk.sums[1] - self.data.capacity);
+    fn gain(&self, state: &DeltaState, variable: usize) -> f64 {
+        let (direction, excess) = (state.direction(variable), state.sums[1] - self.data.capacity);
         let change = direction * self.data.weights[variable];
-        let stretch = change * (2.0 * excess + change);
-        direction * self.surpluses[variable] - self.spring * walk.stiffness * stretch
+        let square_change = change * (2.0 * excess + change);
+        direction * self.reduced_costs[variable] - self.penalty * state.stiffness * square_change
     }
 
-    fn flip(&self, walk: &mut DeltaState, variable: usize) {
-        let direction = walk.toggle(variable);
-        walk.sums[0] += direction * self.data.values[variable];
-        walk.sums[1] += direction * self.data.weights[variable];
-        walk.merit = self.judge(walk.sums[0], walk.sums[1]).value;
+    fn flip(&self, state: &mut DeltaState, variable: usize) {
+        let direction = state.toggle(variable);
+        state.sums[0] += direction * self.data.values[variable];
+        state.sums[1] += direction * self.data.weights[variable];
+        state.merit = self.score_totals(state.sums[0], state.sums[1]).value;
     }
 }

@@ -12,7 +12,7 @@ use crate::{Score, packed};
 #[derive(Clone, Deserialize)]
 pub struct NkData {
     pub variables: usize,
-    /// Bits a table.
+    /// The number of bits that index each table: K + 1.
     pub order: usize,
     /// Each table's distinct variables, the most significant first.
     #[serde(with = "packed")]
@@ -25,7 +25,7 @@ pub struct NkData {
 #[serde(from = "NkData")]
 pub struct Nk {
     data: NkData,
-    /// The tables that read each variable, and the bit that it is in their index.
+    /// For each variable, the tables that read it, each with its bit in that table's index.
     readers: Adjacency<(u32, u32)>,
     /// One over the number of tables.
     share: f64,
@@ -67,7 +67,7 @@ impl Problem for Nk {
     }
 }
 
-/// A walk's `counts` are its entries in the tables.
+/// The state's `counts` hold the index of each table's current entry.
 impl DeltaEvaluation for Nk {
     fn variables(&self) -> usize {
         self.data.variables
@@ -79,21 +79,20 @@ impl DeltaEvaluation for Nk {
     }
 
     #[inline(always)]
-    fn gain(&self, walk: &DeltaState, variable: usize) -> f64 {
+    fn gain(&self, state: &DeltaState, variable: usize) -> f64 {
         let change = |&(table, bit): &(u32, u32)| {
-            let entry = walk.counts[table as usize];
+            let entry = state.counts[table as usize];
             self.data.tables[(entry ^ bit) as usize] - self.data.tables[entry as usize]
         };
         self.readers.of(variable).iter().map(change).sum::<f64>() * self.share
     }
 
-    fn flip(&self, walk: &mut DeltaState, variable: usize) {
-        walk.merit += self.gain(walk, variable);
-        walk.toggle(variable);
-        self.readers
-            .of(variable)
-            .iter()
-            .for_each(|&(table, bit)| walk.counts[table as usize] ^= bit);
+    fn flip(&self, state: &mut DeltaState, variable: usize) {
+        state.merit += self.gain(state, variable);
+        state.toggle(variable);
+        for &(table, bit) in self.readers.of(variable) {
+            state.counts[table as usize] ^= bit;
+        }
     }
 
     fn neighbours(&self, variable: usize, visit: &mut dyn FnMut(usize)) -> bool {

@@ -28,8 +28,8 @@ pub struct PairwiseData {
 #[serde(from = "PairwiseData")]
 pub struct Pairwise {
     data: PairwiseData,
-    /// Each variable's neighbours, with what setting it takes from the gain of setting them.
-    links: Adjacency<(u32, f64)>,
+    /// Each variable's neighbours, with the amount by which setting it lowers their gain.
+    couplings: Adjacency<(u32, f64)>,
 }
 
 impl From<PairwiseData> for Pairwise {
@@ -38,7 +38,7 @@ impl From<PairwiseData> for Pairwise {
             let coupling = 2.0 * data.sign * weight;
             [(a as usize, (b, coupling)), (b as usize, (a, coupling))]
         });
-        Self { links: Adjacency::new(data.linear.len(), ends), data }
+        Self { couplings: Adjacency::new(data.linear.len(), ends), data }
     }
 }
 
@@ -64,7 +64,7 @@ impl Problem for Pairwise {
     }
 }
 
-/// A walk's `sums` hold the gain of each bit going from zero to one.
+/// The state's `sums` hold the gain of each bit going from zero to one.
 impl DeltaEvaluation for Pairwise {
     fn variables(&self) -> usize {
         self.data.linear.len()
@@ -72,35 +72,30 @@ impl DeltaEvaluation for Pairwise {
 
     fn start(&self, point: Vec<u64>, _stiffness: f64) -> DeltaState {
         let PairwiseData { sign, constant, linear, .. } = &self.data;
-        let cut_alone = |i| self.links.of(i).iter().map(|link| link.1).sum::<f64>() / 2.0;
-        let sums = linear.iter().enumerate().map(|(i, weight)| sign * weight + cut_alone(i));
-        let zeros = vec![0; point.len()];
-        let mut walk = DeltaState {
-            point: zeros,
-            merit: sign * constant,
-            sums: sums.collect(),
-            ..DeltaState::default()
-        };
-        bits::ones(&point).for_each(|variable| self.flip(&mut walk, variable));
-        walk
+        let incident_weight = |i| self.couplings.of(i).iter().map(|edge| edge.1).sum::<f64>() / 2.0;
+        let sums = linear.iter().enumerate().map(|(i, weight)| sign * weight + incident_weight(i));
+        let (zeros, merit, sums) = (vec![0; point.len()], sign * constant, sums.collect());
+        let mut state = DeltaState { point: zeros, merit, sums, ..DeltaState::default() };
+        bits::ones(&point).for_each(|variable| self.flip(&mut state, variable));
+        state
     }
 
     #[inline(always)]
-    fn gain(&self, walk: &DeltaState, variable: usize) -> f64 {
-        walk.direction(variable) * walk.sums[variable]
+    fn gain(&self, state: &DeltaState, variable: usize) -> f64 {
+        state.direction(variable) * state.sums[variable]
     }
 
     #[inline(always)]
-    fn flip(&self, walk: &mut DeltaState, variable: usize) {
-        let (direction, sums) = (walk.toggle(variable), &mut walk.sums[..]);
-        walk.merit += direction * sums[variable];
-        for &(other, coupling) in self.links.of(variable) {
+    fn flip(&self, state: &mut DeltaState, variable: usize) {
+        let (direction, sums) = (state.toggle(variable), &mut state.sums[..]);
+        state.merit += direction * sums[variable];
+        for &(other, coupling) in self.couplings.of(variable) {
             sums[other as usize] -= direction * coupling;
         }
     }
 
     fn neighbours(&self, variable: usize, visit: &mut dyn FnMut(usize)) -> bool {
-        self.links.of(variable).iter().for_each(|link| visit(link.0 as usize));
+        self.couplings.of(variable).iter().for_each(|edge| visit(edge.0 as usize));
         true
     }
 }

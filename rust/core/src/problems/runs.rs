@@ -1,4 +1,4 @@
-//! Problems that measure the runs of equal bits at a string's ends.
+//! LeadingOnes, Four Peaks and Six Peaks, which measure the runs of equal bits at a string's ends.
 
 use fearless_simd::Level;
 use serde::Deserialize;
@@ -75,7 +75,7 @@ impl Runs for Peaks {
 
     #[inline(always)]
     fn value(&self, word: impl Words) -> usize {
-        // Six Peaks takes whichever runs are there, and pays its bonus if they differ.
+        // Six Peaks measures runs of either bit, and pays its bonus only if the two bits differ.
         let last = self.variables - 1;
         let (head_fill, tail_fill) = match self.symmetric {
             true => {
@@ -112,21 +112,18 @@ impl<P: Runs> DeltaEvaluation for P {
     }
 
     fn start(&self, point: Vec<u64>, _stiffness: f64) -> DeltaState {
-        DeltaState {
-            merit: self.value(|index| point[index]) as f64,
-            point,
-            ..DeltaState::default()
-        }
+        let merit = self.value(|index| point[index]) as f64;
+        DeltaState { point, merit, ..DeltaState::default() }
     }
 
-    fn gain(&self, walk: &DeltaState, variable: usize) -> f64 {
+    fn gain(&self, state: &DeltaState, variable: usize) -> f64 {
         let change = |index| u64::from(index == variable / 64) << (variable % 64);
-        self.value(|index| walk.point[index] ^ change(index)) as f64 - walk.merit
+        self.value(|index| state.point[index] ^ change(index)) as f64 - state.merit
     }
 
-    fn flip(&self, walk: &mut DeltaState, variable: usize) {
-        walk.merit += self.gain(walk, variable);
-        walk.toggle(variable);
+    fn flip(&self, state: &mut DeltaState, variable: usize) {
+        state.merit += self.gain(state, variable);
+        state.toggle(variable);
     }
 
     fn is_incremental(&self) -> bool {

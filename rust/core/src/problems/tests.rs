@@ -8,7 +8,7 @@ use crate::numeric::bits;
 use crate::numeric::random::{Draw, Rng};
 use crate::testing::{every_cpu, properties, random_bits};
 
-/// Each problem with its sign, and whether its gains are exact changes in merit.
+/// Each problem with its sign, and whether its gains are exact changes in fitness.
 fn every_problem(variables: usize, rng: &mut Rng) -> Vec<(AnyProblem, f64, bool)> {
     let triples: Vec<u32> = (0..variables)
         .flat_map(|i| [i, (i + 1 + rng.below(2)) % variables, (i + 3) % variables])
@@ -54,33 +54,33 @@ proptest! {
     #![proptest_config(properties())]
 
     #[test]
-    fn every_simd_level_scores_as_a_scalar_walk_does(blocks in 1..40_usize, rows in 1..140_usize, seed: u64) {
+    fn every_simd_level_scores_as_delta_evaluation_does(blocks in 1..40_usize, rows in 1..140_usize, seed: u64) {
         let points = random_bits(rows, 5 * blocks, seed);
         for (problem, sign, _) in every_problem(5 * blocks, &mut Key::new(seed).rng()) {
-            let merits: Vec<_> = points.rows().map(|row| problem.start(row.to_vec(), 1.0).merit).collect();
+            let fitnesses: Vec<_> = points.rows().map(|row| problem.start(row.to_vec(), 1.0).merit).collect();
             for cpu in every_cpu() {
                 let mut scores = vec![Score::default(); rows];
                 problem.score(cpu.simd, points.genes(), &mut scores);
-                prop_assert!(scores.iter().zip(&merits).all(|(score, merit)| (sign * score.value - merit).abs() < 1e-9));
+                prop_assert!(scores.iter().zip(&fitnesses).all(|(score, fitness)| (sign * score.value - fitness).abs() < 1e-9));
             }
         }
     }
 
     #[test]
-    fn a_walk_stays_equal_to_a_fresh_start(blocks in 1..30_usize, seed: u64) {
+    fn a_delta_state_stays_equal_to_a_fresh_start(blocks in 1..30_usize, seed: u64) {
         let (variables, mut rng) = (5 * blocks, Key::new(seed).rng());
         for (problem, _, is_exact) in every_problem(variables, &mut rng) {
-            let mut walk = problem.start(random_bits(1, variables, seed).genes().to_vec(), 4.0);
+            let mut state = problem.start(random_bits(1, variables, seed).genes().to_vec(), 4.0);
             for _ in 0..50 {
                 let variable = rng.below(variables);
-                let (before, gain) = (walk.clone(), problem.gain(&walk, variable));
-                problem.flip(&mut walk, variable);
-                let fresh = problem.start(walk.point.clone(), 4.0);
-                prop_assert_eq!(bits::distance(&before.point, &walk.point), 1);
-                prop_assert!((walk.merit - fresh.merit).abs() < 1e-9);
-                prop_assert!(!is_exact || (walk.merit - before.merit - gain).abs() < 1e-9);
+                let (before, gain) = (state.clone(), problem.gain(&state, variable));
+                problem.flip(&mut state, variable);
+                let fresh = problem.start(state.point.clone(), 4.0);
+                prop_assert_eq!(bits::distance(&before.point, &state.point), 1);
+                prop_assert!((state.merit - fresh.merit).abs() < 1e-9);
+                prop_assert!(!is_exact || (state.merit - before.merit - gain).abs() < 1e-9);
                 let other = rng.below(variables);
-                prop_assert!((problem.gain(&walk, other) - problem.gain(&fresh, other)).abs() < 1e-9);
+                prop_assert!((problem.gain(&state, other) - problem.gain(&fresh, other)).abs() < 1e-9);
             }
         }
     }

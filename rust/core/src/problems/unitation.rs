@@ -36,17 +36,17 @@ impl DeltaEvaluation for OneMax {
         DeltaState { merit: count_ones(&point), point, ..DeltaState::default() }
     }
 
-    fn gain(&self, walk: &DeltaState, variable: usize) -> f64 {
-        walk.direction(variable)
+    fn gain(&self, state: &DeltaState, variable: usize) -> f64 {
+        state.direction(variable)
     }
 
-    fn flip(&self, walk: &mut DeltaState, variable: usize) {
-        walk.merit += walk.toggle(variable);
+    fn flip(&self, state: &mut DeltaState, variable: usize) {
+        state.merit += state.toggle(variable);
     }
 }
 
-/// Consecutive blocks of `order` bits, at most 64. A full block scores `order`, and any other
-/// one less than its number of zeros.
+/// A sum over consecutive blocks of `order` bits, at most 64. A block of all ones scores `order`,
+/// and any other its number of zeros minus one, which leads a local search away from the optimum.
 #[derive(Clone, Deserialize)]
 pub struct Trap {
     pub variables: usize,
@@ -92,15 +92,15 @@ impl DeltaEvaluation for Trap {
         DeltaState { merit: self.value(&point), point, ..DeltaState::default() }
     }
 
-    fn gain(&self, walk: &DeltaState, variable: usize) -> f64 {
-        let ones = self.ones_in(&walk.point, variable / self.order);
-        let after = ones.wrapping_add_signed(walk.direction(variable) as isize);
+    fn gain(&self, state: &DeltaState, variable: usize) -> f64 {
+        let ones = self.ones_in(&state.point, variable / self.order);
+        let after = ones.wrapping_add_signed(state.direction(variable) as isize);
         self.reward(after) as f64 - self.reward(ones) as f64
     }
 
-    fn flip(&self, walk: &mut DeltaState, variable: usize) {
-        walk.merit += self.gain(walk, variable);
-        walk.toggle(variable);
+    fn flip(&self, state: &mut DeltaState, variable: usize) {
+        state.merit += self.gain(state, variable);
+        state.toggle(variable);
     }
 
     fn neighbours(&self, variable: usize, visit: &mut dyn FnMut(usize)) -> bool {

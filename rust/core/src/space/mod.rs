@@ -12,13 +12,19 @@ pub use mutation::Mutation;
 pub use normalized::{Axis, NormalizedCoordinates};
 use serde::{Deserialize, Serialize};
 
+use crate::numeric::math::ROUNDER;
 use crate::numeric::random::{Draw, Rng};
 use crate::{Gene, Points, packed};
 
-/// Stands in for a missing bound, low enough that squares and their sums stay finite.
+/// Reals count as equal within this share of their magnitude, which is taken to be at least
+/// `MIN_MAGNITUDE` of the span. Both are rules of thumb.
+const SAME_WITHIN: f64 = 1e-9;
+const MIN_MAGNITUDE: f64 = 1e-3;
+
+/// Stands in for an infinite bound. It is small enough that sums of squares stay finite.
 pub const HORIZON: f64 = 1e100;
 
-/// A space of packed bits leaves the arrays empty.
+/// Bounds and kinds of variables. A space of packed bits leaves the arrays empty.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Space {
@@ -27,7 +33,8 @@ pub struct Space {
     pub lower: Vec<f64>,
     #[serde(with = "packed")]
     pub upper: Vec<f64>,
-    /// The box where a search starts, in search coordinates: the bounds, where there are any.
+    /// The corner and the widths of the box where a search starts, in search coordinates. It equals
+    /// the bounds where they are finite.
     #[serde(with = "packed")]
     pub origin: Vec<f64>,
     #[serde(with = "packed")]
@@ -35,11 +42,11 @@ pub struct Space {
     /// The log-scaled variables.
     #[serde(with = "packed")]
     pub logs: Vec<u32>,
-    /// Each variable's `Kind`, by its index; empty if all are real.
+    /// Each variable's `Kind` as an integer; empty if all are real.
     #[serde(with = "packed")]
     kinds: Vec<u8>,
     groups: Vec<discrete::Group>,
-    /// The number of points, unless they are all the strings of bits.
+    /// The number of points; `None` stands for 2^variables.
     size: Option<f64>,
 }
 
@@ -79,11 +86,7 @@ impl Space {
             }
             for (x, &kind) in row.iter_mut().zip(&self.kinds) {
                 // Bounds keep whole numbers below 2^51, where this rounds, and never to -0.
-                *x = if kind == 0 {
-                    *x
-                } else {
-                    (*x + crate::numeric::math::ROUNDER) - crate::numeric::math::ROUNDER
-                };
+                *x = if kind == 0 { *x } else { (*x + ROUNDER) - ROUNDER };
             }
         }
         self.repair_all(rows);
@@ -96,16 +99,15 @@ impl Space {
         }
     }
 
-    /// Whether two points differ by more than the rounding of a finished search.
+    /// Whether two points are distinct, and not one optimum reached with different rounding.
     pub fn are_apart<G: Gene>(&self, a: &[G], b: &[G]) -> bool {
         if self.is_packed() {
             return a != b;
         }
         (0..self.variables).any(|i| {
             let (a, b) = (G::get(a, i), G::get(b, i));
-            a != b
-                && (self.kind(i) != Kind::Real
-                    || (a - b).abs() > 1e-9 * a.abs().max(1e-3 * self.span[i]))
+            let tolerance = SAME_WITHIN * a.abs().max(MIN_MAGNITUDE * self.span[i]);
+            a != b && (self.kind(i) != Kind::Real || (a - b).abs() > tolerance)
         })
     }
 

@@ -7,6 +7,11 @@ use crate::numeric::bits;
 use crate::numeric::random::{BernoulliTrials, Draw, Rng};
 use crate::{Gene, Space};
 
+/// Among discrete moves a real's step size cannot adapt, so `nudge` draws it log-uniformly: up to
+/// `MAX_NUDGE` times the step, and down to `NUDGE_RANGE` of that. Both are rules of thumb.
+const MAX_NUDGE: f64 = 3.0;
+const NUDGE_RANGE: f64 = 1e-5;
+
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Mutation {
     /// The probability that a discrete variable changes (Eq. 33's rho).
@@ -34,12 +39,12 @@ impl Mutation {
             }
             if !space.is_real() {
                 BernoulliTrials::new(self.rate)
-                    .run(space.variables, rng, |i, rng| change_whole(row, i, space, rng));
+                    .run(space.variables, rng, |i, rng| mutate_discrete(row, i, space, rng));
             }
         }
     }
 
-    /// The smallest change: one discrete variable, or one Gaussian step.
+    /// Makes the smallest move: changes one variable or, if all are real, takes one Gaussian step.
     pub fn nudge<G: Gene>(self, row: &mut [G], space: &Space, rng: &mut Rng) {
         if space.is_real() {
             return self.apply(row, space, rng);
@@ -51,14 +56,10 @@ impl Mutation {
         }
         let row: &mut [f64] = bytemuck::cast_slice_mut(row);
         if space.kind(variable) == Kind::Real {
-            // Among discrete moves a step cannot learn its size, so it tries many.
-            row[variable] += self.step
-                * space.span[variable]
-                * 1e-5_f64.powf(rng.uniform())
-                * 3.0
-                * rng.normal();
+            let size = self.step * space.span[variable] * NUDGE_RANGE.powf(rng.uniform());
+            row[variable] += size * MAX_NUDGE * rng.normal();
         }
-        change_whole(row, variable, space, rng);
+        mutate_discrete(row, variable, space, rng);
     }
 
     /// Multiplies the step, which stays positive and finite.
@@ -67,9 +68,8 @@ impl Mutation {
     }
 }
 
-/// Changes a variable if it is a whole number with any choice. An ordered one moves by any
-/// distance, each power of ten being as likely.
-fn change_whole(row: &mut [f64], variable: usize, space: &Space, rng: &mut Rng) {
+/// Changes a variable if it is discrete and not fixed. An integer jumps a log-uniform distance.
+fn mutate_discrete(row: &mut [f64], variable: usize, space: &Space, rng: &mut Rng) {
     if space.kind(variable) == Kind::Real || space.options(variable) < 2 {
         return;
     }

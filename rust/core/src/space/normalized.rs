@@ -1,5 +1,7 @@
-//! The coordinates of the searches on reals: free variables only, each in units of its span.
-//! Whole numbers are axes too, which the space rounds.
+//! The coordinates of the searches on reals, in which the starting box is one unit wide.
+//!
+//! A *position* has an entry for each *axis*, which is a variable that its bounds do not fix,
+//! divided by its span. Discrete variables are axes too, and the space rounds them.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,9 +9,9 @@ use super::{HORIZON, Kind};
 use crate::numeric::random::{Draw, Rng};
 use crate::{Space, packed};
 
-/// The width of the bend at a bound, and how far its vertex lies outside: that far, so that the
-/// bound itself has room to be hit.
-const BEND: f64 = 0.05;
+/// `fold` is quadratic within this distance of a bound, and linear elsewhere. A rule of thumb.
+const MARGIN: f64 = 0.05;
+/// The quadratic's vertex lies this far outside, so that a whole interval maps onto the bound.
 const OVERSHOOT: f64 = 1e-9;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -25,10 +27,11 @@ pub struct NormalizedCoordinates {
 #[repr(C)]
 pub struct Axis {
     variable: u32,
-    /// 1 where the end is a bound, and not the horizon.
+    /// 1 if the bound is finite, and 0 if `HORIZON` stands in for it.
     pub has_lower: u8,
     pub has_upper: u8,
     kind: u16,
+    /// The length of one normalized unit in search coordinates.
     pub unit: f64,
     pub lower: f64,
     pub upper: f64,
@@ -43,31 +46,17 @@ impl NormalizedCoordinates {
         space.encode(&mut upper);
         let axis = |variable: usize| {
             let unit = if space.span[variable] > 0.0 { space.span[variable] } else { 1.0 };
-            let reach = if space.logs.binary_search(&(variable as u32)).is_ok() {
-                HORIZON.ln()
-            } else {
-                HORIZON
-            };
-            // Each whole number owns the stretch that rounds to it.
-            let (kind, half) =
-                (space.kind(variable) as u16, 0.5 * f64::from(space.kind(variable) != Kind::Real));
-            let (lower, upper) = (
-                (lower[variable].max(-HORIZON) - half) / unit,
-                (upper[variable].min(reach) + half) / unit,
-            );
+            let is_log = space.logs.binary_search(&(variable as u32)).is_ok();
+            let limit = if is_log { HORIZON.ln() } else { HORIZON };
+            // A discrete axis reaches half a value past its ends, so all values are equally wide.
+            let half = 0.5 * f64::from(space.kind(variable) != Kind::Real);
+            let lower = (lower[variable].max(-HORIZON) - half) / unit;
+            let upper = (upper[variable].min(limit) + half) / unit;
             let [has_lower, has_upper] = [space.lower[variable], space.upper[variable]]
                 .map(|end| u8::from(end.abs() <= HORIZON));
             let origin = space.origin[variable] / unit;
-            Axis {
-                variable: variable as u32,
-                has_lower,
-                has_upper,
-                kind,
-                unit,
-                lower,
-                upper,
-                origin,
-            }
+            let (kind, variable) = (space.kind(variable) as u16, variable as u32);
+            Axis { variable, has_lower, has_upper, kind, unit, lower, upper, origin }
         };
         let mut axes: Vec<_> =
             (0..space.variables).filter(|&i| space.lower[i] < space.upper[i]).map(axis).collect();
@@ -75,15 +64,8 @@ impl NormalizedCoordinates {
         if axes.is_empty() {
             axes.push(axis(0));
         }
-        Self {
-            axes,
-            template: space
-                .origin
-                .iter()
-                .zip(&space.span)
-                .map(|(origin, span)| origin + span / 2.0)
-                .collect(),
-        }
+        let centre = space.origin.iter().zip(&space.span).map(|(origin, span)| origin + span / 2.0);
+        Self { axes, template: centre.collect() }
     }
 
     pub fn axes(&self) -> &[Axis] {
@@ -110,12 +92,12 @@ impl NormalizedCoordinates {
         position.iter_mut().zip(&self.axes).for_each(|(x, axis)| *x = axis.clamp(*x));
     }
 
-    /// Maps all of space onto the box: the identity inside, bent back at each bound. A Gaussian
-    /// can then ignore the bounds, and an optimum on one looks like any other.
+    /// Maps all of space into the bounds: the identity inside, and a smoothed reflection at each
+    /// bound. A Gaussian can then ignore the bounds, and an optimum on one looks like any other.
     #[inline]
     pub fn fold(&self, position: &mut [f64]) {
         for (x, axis) in position.iter_mut().zip(&self.axes) {
-            if !(axis.lower + BEND..=axis.upper - BEND).contains(x) {
+            if !(axis.lower + MARGIN..=axis.upper - MARGIN).contains(x) {
                 *x = axis.fold(*x);
             }
         }
@@ -125,15 +107,16 @@ impl NormalizedCoordinates {
     pub fn unfold(&self, position: &mut [f64]) {
         for (x, axis) in position.iter_mut().zip(&self.axes) {
             let (low, high) = (axis.lower - OVERSHOOT, axis.upper + OVERSHOOT);
-            if *x < low + BEND {
-                *x = low - BEND + 2.0 * (BEND * (*x - low)).max(0.0).sqrt();
-            } else if *x > high - BEND {
-                *x = high + BEND - 2.0 * (BEND * (high - *x)).max(0.0).sqrt();
+            if *x < low + MARGIN {
+                *x = low - MARGIN + 2.0 * (MARGIN * (*x - low)).max(0.0).sqrt();
+            } else if *x > high - MARGIN {
+                *x = high + MARGIN - 2.0 * (MARGIN * (high - *x)).max(0.0).sqrt();
             }
         }
     }
 
-    /// The search coordinates of a position; one on a bound lands on it whatever the rounding.
+    /// Writes a position's search coordinates. One on a bound is put just beyond it, so that
+    /// `Space::decode` clamps it to the exact bound whatever the rounding.
     #[inline]
     pub fn place(&self, position: &[f64], row: &mut [f64]) {
         if self.axes.len() < row.len() {
@@ -173,7 +156,7 @@ impl Axis {
 
     fn fold(&self, x: f64) -> f64 {
         let (low, high) = (self.lower - OVERSHOOT, self.upper + OVERSHOOT);
-        let (floor, ceiling) = (low - BEND, high + BEND);
+        let (floor, ceiling) = (low - MARGIN, high + MARGIN);
         let mut x = x;
         if !(floor..=ceiling).contains(&x) {
             let (edge, inward) = if x < floor { (floor, 1.0) } else { (ceiling, -1.0) };
@@ -181,8 +164,8 @@ impl Axis {
             x = edge + inward * past.min(2.0 * width - past);
         }
         self.clamp(match x {
-            _ if x < low + BEND => low + (x - floor).powi(2) / (4.0 * BEND),
-            _ if x > high - BEND => high - (ceiling - x).powi(2) / (4.0 * BEND),
+            _ if x < low + MARGIN => low + (x - floor).powi(2) / (4.0 * MARGIN),
+            _ if x > high - MARGIN => high - (ceiling - x).powi(2) / (4.0 * MARGIN),
             _ => x,
         })
     }
