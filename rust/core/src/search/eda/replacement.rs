@@ -1,4 +1,4 @@
-//! Which points outlive their generation.
+//! Replacement: which points survive into the next generation.
 
 use std::cmp::Reverse;
 
@@ -8,7 +8,7 @@ use crate::evaluation::score::Summary;
 use crate::numeric::bits;
 use crate::numeric::random::{Draw, Rng};
 
-/// The `count` best points. Earlier rows win ties, so the young drift across plateaus.
+/// The `count` best points. Earlier rows win ties, so new points put first can cross plateaus.
 pub fn elites<G: Gene>(pool: &Population<G>, count: usize) -> Population<G> {
     if count == 1 && !pool.is_empty() {
         return pool.gather(&[Summary::of(&pool.scores).best as u32]);

@@ -1,4 +1,5 @@
-//! The pyramid's populations, each with the clusters that its members show.
+//! The levels of the population pyramid: each is a population, with the linkage tree learned from
+//! it.
 
 use std::sync::Arc;
 
@@ -10,16 +11,20 @@ use crate::numeric::points::fingerprint;
 use crate::numeric::random::{Draw, Rng};
 use crate::{Context, Gene, Points};
 
+/// Rules of thumb that bound memory. A level holds up to `MAX_GENES` genes (4 MB), within the
+/// limits on its members. Once it is full, a new point replaces a random member.
 const MAX_LEVELS: usize = 64;
-/// A full level replaces a member at random.
+const MIN_MEMBERS: usize = 8;
 const MAX_MEMBERS: usize = 2048;
 const MAX_GENES: usize = 1 << 19;
+/// A tree is relearned once one member in this many is new. A rule of thumb that saves time.
+const RELEARN_RATIO: usize = 20;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(bound = "")]
 pub struct Levels<G: Gene> {
     levels: Vec<Level<G>>,
-    /// No point stands twice.
+    /// The points on all levels, so that none is added twice.
     members: ByFingerprint<()>,
 }
 
@@ -57,15 +62,15 @@ impl<G: Gene> Levels<G> {
         let top = self.levels.len() - 1;
         let Level { members, newcomers, .. } = &mut self.levels[level.min(top)];
         *newcomers += 1;
-        if members.len() < (MAX_GENES / members.width()).clamp(8, MAX_MEMBERS) {
+        if members.len() < (MAX_GENES / members.width()).clamp(MIN_MEMBERS, MAX_MEMBERS) {
             return members.push(point);
         }
-        let leaver = members.row_mut(rng.below(members.len()));
-        self.members.remove(&fingerprint(leaver));
-        leaver.copy_from_slice(point);
+        let evicted = members.row_mut(rng.below(members.len()));
+        self.members.remove(&fingerprint(evicted));
+        evicted.copy_from_slice(point);
     }
 
-    /// A level's clusters, learned again whenever it has changed by a twentieth.
+    /// A level's clusters, relearned if they are stale, or `None` above the top level.
     pub fn clusters(
         &mut self,
         level: usize,
@@ -73,7 +78,7 @@ impl<G: Gene> Levels<G> {
         rng: &mut Rng,
     ) -> Option<Arc<Clusters>> {
         let level = self.levels.get_mut(level)?;
-        if 20 * level.newcomers >= level.members.len() {
+        if RELEARN_RATIO * level.newcomers >= level.members.len() {
             level.clusters = Arc::new(Clusters::learn(&level.members, context.cpu.simd, rng));
             level.newcomers = 0;
         }

@@ -1,4 +1,5 @@
-//! The linkage tree: clusters of variables that vary together in a population.
+//! The linkage tree: a hierarchical clustering of the variables that vary together in a population.
+//! Its leaves are *atoms*, sets of variables that always vary together.
 
 use fearless_simd::{Level, dispatch};
 use rand::seq::SliceRandom;
@@ -8,12 +9,12 @@ use crate::numeric::bits;
 use crate::numeric::random::{Draw, Rng};
 use crate::{Gene, Points, packed};
 
-/// Merging takes time and memory in the square of this; further atoms stay as they are.
+/// Clustering is quadratic (16 MB of distances here), so further atoms stay unmerged.
 const MAX_ATOMS: usize = 2048;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Clusters {
-    /// The variables, in an order that makes every cluster a run.
+    /// The variables, ordered so that every cluster is contiguous.
     #[serde(with = "packed")]
     variables: Vec<u32>,
     /// Each cluster's start and length, smallest first.
@@ -28,18 +29,17 @@ impl Clusters {
     }
 
     pub fn learn<G: Gene>(members: &Points<G>, level: Level, rng: &mut Rng) -> Self {
-        let columns = agreement(members, rng);
-        // An atom is a set of variables that always change together.
+        let columns = difference_columns(members, rng);
         let mut sorted: Vec<_> = (0..members.variables() as u32).collect();
         let column = |variable: &u32| columns.row(*variable as usize);
         sorted.sort_unstable_by(|a, b| column(a).cmp(column(b)).then(a.cmp(b)));
         let mut atoms: Vec<_> = sorted.chunk_by(|a, b| column(a) == column(b)).collect();
         atoms.shuffle(rng);
         let linked = atoms.len().min(MAX_ATOMS);
-        let leaders: Vec<_> = atoms[..linked].iter().map(|atom| column(&atom[0])).collect();
-        let merges = dispatch!(level, _ => merge(distances(&leaders, members.len()), linked));
+        let atom_columns: Vec<_> = atoms[..linked].iter().map(|atom| column(&atom[0])).collect();
+        let merges = dispatch!(level, _ => upgma(distances(&atom_columns, members.len()), linked));
 
-        // Nodes are the atoms and then the merges. The last merge lies first among the variables.
+        // Nodes are the atoms and then the merges. Starts are assigned from the root down.
         let mut sizes: Vec<_> = atoms.iter().map(|atom| atom.len() as u32).collect();
         let node = |index: usize| if index < linked { index } else { index - linked + atoms.len() };
         merges.iter().for_each(|&[a, b]| sizes.push(sizes[node(a)] + sizes[node(b)]));
@@ -64,8 +64,8 @@ impl Clusters {
     }
 }
 
-/// A row of bits for each variable: which members differ there from one chosen at random.
-fn agreement<G: Gene>(members: &Points<G>, rng: &mut Rng) -> Points<u64> {
+/// For each variable, a bit for each member: whether it differs there from one random member.
+fn difference_columns<G: Gene>(members: &Points<G>, rng: &mut Rng) -> Points<u64> {
     let reference = members.row(rng.below(members.len()));
     let mut columns = Points::zeros(members.variables(), members.len());
     for (index, member) in members.rows().enumerate() {
@@ -90,8 +90,8 @@ fn distances(columns: &[&[u64]], members: usize) -> Vec<f32> {
             let both = (a + b - bits::distance(first, second) as usize) / 2;
             let joint =
                 terms[both] + terms[a - both] + terms[b - both] + terms[members + both - a - b];
-            let apart = terms[a] + terms[members - a] + terms[b] + terms[members - b];
-            let distance = 2.0 - apart / joint.max(f32::MIN_POSITIVE);
+            let marginals = terms[a] + terms[members - a] + terms[b] + terms[members - b];
+            let distance = 2.0 - marginals / joint.max(f32::MIN_POSITIVE);
             (distances[i * columns.len() + j], distances[j * columns.len() + i]) =
                 (distance, distance);
         }
@@ -99,9 +99,9 @@ fn distances(columns: &[&[u64]], members: usize) -> Vec<f32> {
     distances
 }
 
-/// Average linkage by nearest-neighbour chains. Merge `k` is node `count + k`.
+/// Average linkage by the nearest-neighbour chain algorithm. Merge `k` creates node `count + k`.
 #[inline(always)]
-fn merge(mut distances: Vec<f32>, count: usize) -> Vec<[usize; 2]> {
+fn upgma(mut distances: Vec<f32>, count: usize) -> Vec<[usize; 2]> {
     let (mut nodes, mut sizes): (Vec<_>, _) = ((0..count).collect(), vec![1.0; count]);
     let (mut merges, mut chain, mut active) = (Vec::new(), Vec::new(), nodes.clone());
     while active.len() > 1 {
