@@ -1,4 +1,4 @@
-"""What the built-in models share."""
+"""The base classes of the built-in models, and the bridge to those that run in the Rust core."""
 
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, Self
@@ -13,6 +13,16 @@ from ..spaces import Bits, Space
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+# These are rules of thumb.
+#: A run's first model moves this share of the way to `x0`, and keeps the rest for exploring.
+X0_LEARNING_RATE = 0.9
+#: A run's default margin flips this many bits a point, enough to undo a wrong choice and too few
+#: to spoil the rest. The cap is for short strings.
+_STRAY_BITS, _MAX_MARGIN = 0.5, 0.02
+#: If the middle of a subset's allowed sizes is further than this share of n from n / 2, the first
+#: model is fitted to this many random subsets of that size.
+_SIZE_TOLERANCE, _SIZE_SAMPLES = 0.1, 256
 
 
 class Model(Config, ABC):
@@ -31,7 +41,11 @@ class Model(Config, ABC):
 
     @abstractmethod
     def _for_run(self, space: Space, starts: Array | None, seed: int) -> Self:
-        """This model with what it leaves open settled for a space, leaning to any starting rows."""
+        """The model that a run starts from: sized for `space`, and moved toward any `starts`."""
+
+    def _for_first_fit(self) -> Self:
+        """This model with the settings for a fit from scratch, which may need more EM steps."""
+        return self
 
     def _with(self, **changes: Any) -> Self:
         return changed(self, **changes)
@@ -49,7 +63,7 @@ class CoreModel(Model):
 
     @abstractmethod
     def _space(self) -> Space | None:
-        """None until the model has parameters."""
+        """The space of the model's points, or None until it has parameters."""
 
     @abstractmethod
     def _sized(self, space: Space, seed: int) -> Self:
@@ -96,7 +110,7 @@ class CoreModel(Model):
         start, space = self, self._space()
         if space is None:
             start = self._sized(space := self._space_of(np.asarray(points)), key)
-        core = _in_core(start._data() if start is self else start._first_fit_data(), space)
+        core = _in_core((self if start is self else start._for_first_fit())._data(), space)
         rows = space._rows(points)
         return start._with_data(core.fit(rows, weights_for(len(rows), weights), learning_rate, key))
 
@@ -117,9 +131,6 @@ class CoreModel(Model):
             raise self._unfitted()
         return _in_core(self._data(), space), space
 
-    def _first_fit_data(self) -> Data:
-        return self._data()
-
 
 def _in_core(data: Data, space: Space) -> _core.Model:
     return _core.Model(data, space._data(None), space._layout())
@@ -134,21 +145,19 @@ class BitModel(CoreModel):
     def _for_run(self, space: Space, starts: Array | None, seed: int) -> Self:
         if not space._packed:
             raise ValueError(f"{type(self).__name__} is a model of bits, not of {space!r}")
-        own = self._space()
-        if own:
-            self._check_size(own.n, space)
-        model = self._with() if own else self._sized(space, seed)
+        fitted_on = self._space()
+        if fitted_on:
+            self._check_size(fitted_on.n, space)
+        model = self._with() if fitted_on else self._sized(space, seed)
         if model.margin is None:
-            # Half a stray bit a point: enough to undo a wrong choice, too few to spoil the rest.
-            model.margin = min(0.5 / space.n, 0.02)
-        if starts is None and space._groups and not own:
-            # A size limit may lie far from the half that fair coins give.
-            size = np.mean(space._groups[0]["sizes"]) / space.n
-            return (
-                model.fit(np.random.default_rng(seed).random((256, space.n)) < size, seed=seed)
-                if abs(size - 0.5) > 0.1
-                else model
-            )
-        if starts is None or own:
+            model.margin = min(_STRAY_BITS / space.n, _MAX_MARGIN)
+        if fitted_on:
             return model
-        return model.fit(starts, learning_rate=0.9 if self._blends else 1, seed=seed)
+        if starts is not None:
+            rate = X0_LEARNING_RATE if self._blends else 1
+            return model.fit(starts, learning_rate=rate, seed=seed)
+        density = np.mean(space._groups[0]["sizes"]) / space.n if space._groups else 0.5
+        if abs(density - 0.5) <= _SIZE_TOLERANCE:
+            return model
+        subsets = np.random.default_rng(seed).random((_SIZE_SAMPLES, space.n)) < density
+        return model.fit(subsets, seed=seed)

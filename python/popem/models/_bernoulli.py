@@ -12,6 +12,10 @@ from ._base import BitModel
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+#: Rules of thumb. Components start near a half, but apart, as EM cannot separate equal ones. A fit
+#: from there needs many more steps than one from the last generation's parameters.
+_INITIAL_RANGE, _FIRST_FIT_STEPS = (0.4, 0.6), 200
+
 
 def _probabilities(given: Any, dimensions: int) -> Floats | None:
     if given is None:
@@ -99,7 +103,7 @@ class BernoulliMixture(BitModel):
         fits_in_memory(
             f"a mixture of shape {shape}", 32 * shape[0] * shape[1], "use fewer components"
         )
-        return self._with(probabilities=np.random.default_rng(seed).uniform(0.4, 0.6, shape))
+        return self._with(probabilities=np.random.default_rng(seed).uniform(*_INITIAL_RANGE, shape))
 
     def _data(self) -> Data:
         state = {
@@ -110,8 +114,8 @@ class BernoulliMixture(BitModel):
         }
         return {"BernoulliMixture": state}
 
-    def _first_fit_data(self) -> Data:
-        return self._with(steps=max(self.steps, 200))._data()
+    def _for_first_fit(self) -> Self:
+        return self._with(steps=max(self.steps, _FIRST_FIT_STEPS))
 
     def _with_data(self, data: Data) -> Self:
         state = data["BernoulliMixture"]

@@ -6,7 +6,14 @@ import numpy as np
 
 from .._checks import whole
 from .._types import Array, Floats
-from ._counting import Counting, draw
+from ._counting import TINY, Counting, draw
+
+#: Rules of thumb. Components start uniform times a random factor in this range, as EM cannot
+#: separate equal ones. A fit from there takes this many steps.
+_INITIAL_RANGE, _FIRST_FIT_STEPS = (0.8, 1.2), 100
+#: This floor on log-responsibilities leaves an emptied component a little of every point, from
+#: which it recovers.
+_LOG_FLOOR = -30
 
 
 class CategoricalMixture(Counting):
@@ -15,10 +22,8 @@ class CategoricalMixture(Counting):
     """
 
     def __init__(self, components: int = 5, *, steps: int = 3, margin: float | None = None) -> None:
-        self.components, self.steps = (
-            whole("components", components, 1, 1000),
-            whole("steps", steps),
-        )
+        self.components = whole("components", components, 1, 1000)
+        self.steps = whole("steps", steps)
         super().__init__(margin=margin)
 
     @property
@@ -29,44 +34,35 @@ class CategoricalMixture(Counting):
     def probabilities(self) -> Floats:
         return self._array("probabilities")
 
-    def _first(self) -> Self:
-        return self._with(steps=100)
+    def _for_first_fit(self) -> Self:
+        return self._with(steps=_FIRST_FIT_STEPS)
 
-    def _blank(self, rng: "np.random.Generator") -> dict[str, Floats]:
-        odds = self._uniform * rng.uniform(0.8, 1.2, (self.components, *self._uniform.shape)) ** (
-            self.components > 1
-        )
+    def _initial_arrays(self, rng: "np.random.Generator") -> dict[str, Floats]:
+        factors = rng.uniform(*_INITIAL_RANGE, (self.components, *self._uniform.shape))
+        odds = self._uniform * factors if self.components > 1 else self._uniform[None]
         return {
             "weights": np.full(self.components, 1 / self.components),
             "probabilities": odds / odds.sum(axis=2, keepdims=True),
         }
 
-    def _counted(self, indices: Array, weights: Floats) -> dict[str, Floats]:
-        masses, odds, indicators = (
-            self.weights,
-            self._array("probabilities"),
-            self._one_hot(indices),
-        )
+    def _fitted_arrays(self, indices: Array, weights: Floats) -> dict[str, Floats]:
+        masses, probabilities = self.weights, self._array("probabilities")
+        indicators = self._one_hot(indices)
         for _ in range(self.steps if self.components > 1 else 1):
-            logs = (
-                np.log(np.maximum(odds, 1e-300)).reshape(self.components, -1) @ indicators.T
-                + np.log(masses)[:, None]
-            )
-            # The floor leaves an emptied component a little of every point, from which it recovers.
-            shares = np.exp(np.maximum(logs - logs.max(axis=0), -30))
-            shares *= weights / shares.sum(axis=0)
-            masses = shares.sum(axis=1)
-            odds = self._smooth(
-                (shares @ indicators / masses[:, None]).reshape(odds.shape), self._uniform
-            )
-        return {"weights": masses, "probabilities": odds}
+            logs = np.log(np.maximum(probabilities, TINY)).reshape(self.components, -1)
+            logs = logs @ indicators.T + np.log(masses)[:, None]
+            responsibilities = np.exp(np.maximum(logs - logs.max(axis=0), _LOG_FLOOR))
+            responsibilities *= weights / responsibilities.sum(axis=0)
+            masses = responsibilities.sum(axis=1)
+            frequencies = responsibilities @ indicators / masses[:, None]
+            probabilities = self._smooth(frequencies.reshape(probabilities.shape), self._uniform)
+        return {"weights": masses, "probabilities": probabilities}
 
-    def _sampled(self, count: int, rng: "np.random.Generator") -> Array:
-        return draw(
-            self._array("probabilities")[rng.choice(self.components, count, p=self.weights)], rng
-        )
+    def _sample_indices(self, count: int, rng: "np.random.Generator") -> Array:
+        components = rng.choice(self.components, count, p=self.weights)
+        return draw(self._array("probabilities")[components], rng)
 
-    def _logs(self, indices: Array) -> Floats:
+    def _log_probs(self, indices: Array) -> Floats:
         logs = np.log(self._array("probabilities")[:, range(indices.shape[1]), indices]).sum(axis=2)
         return np.asarray(np.logaddexp.reduce(logs + np.log(self.weights)[:, None], axis=0))
 

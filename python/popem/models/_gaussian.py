@@ -1,4 +1,4 @@
-"""Gaussians and their mixtures, as users build and read them."""
+"""The public Gaussian models: their arguments and properties. `_gaussian_em` does the fitting."""
 
 from typing import TYPE_CHECKING, Self
 
@@ -10,6 +10,9 @@ from ._gaussian_em import Covariance, Gaussians, diagonals
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+#: Scales a strategy's variances, so that rounding cannot leave its covariance matrix indefinite.
+_JITTER = 1 + 1e-12
 
 
 class Gaussian(Gaussians):
@@ -33,37 +36,37 @@ class Gaussian(Gaussians):
             return
         if mean is None or (std is not None and cov is not None):
             raise ValueError("give a mean, and at most one of std and cov")
-        means, spread = (
-            finite("mean", mean).reshape(1, -1),
-            finite("std", 1 if std is None else std),
-        )
+        means = finite("mean", mean).reshape(1, -1)
+        spread = finite("std", 1 if std is None else std)
         if (spread < 0).any() or spread.size not in (1, means.size):
             raise ValueError(f"std must be at least 0, and a scalar or of length {means.size}")
         variances = np.zeros_like(means) + spread.ravel() ** 2
-        self._take(means, variances if cov is None else np.atleast_2d(finite("cov", cov))[None])
+        self._set_checked(
+            means, variances if cov is None else np.atleast_2d(finite("cov", cov))[None]
+        )
 
     @property
     def mean(self) -> Floats:
-        return np.asarray(self._parameter(self._means)[0])
+        return np.asarray(self._if_fitted(self._means)[0])
 
     @property
     def std(self) -> Floats:
         """Each variable's standard deviation."""
-        return np.asarray(np.sqrt(diagonals(self._parameter(self._covariances))[0]))
+        return np.asarray(np.sqrt(diagonals(self._if_fitted(self._covariances))[0]))
 
     @property
     def cov(self) -> Floats:
         """The covariance matrix."""
-        spread = self._parameter(self._covariances)[0]
+        spread = self._if_fitted(self._covariances)[0]
         return np.asarray(spread if spread.ndim == 2 else np.diag(spread))
 
     def _with_data(self, data: Data) -> Self:
-        """The Gaussian of an evolution strategy."""
+        """This model with the mean and covariance of an evolution strategy in the core."""
         mean, spread = np.frombuffer(data["mean"]), np.frombuffer(data["covariance"]).copy()
         is_full = spread.size > mean.size
         model = self._with(covariance="full" if is_full else "diagonal")
         spread = spread.reshape(1, -1, mean.size) if is_full else spread[None]
-        diagonals(spread)[:] *= 1 + 1e-12
+        diagonals(spread)[:] *= _JITTER
         return model._set(self._shares, mean[None], spread)
 
 
@@ -98,11 +101,9 @@ class GaussianMixture(Gaussians):
             raise ValueError(f"{components} components need as many means, not {rows}")
         centres = centres.reshape(rows, -1)
         spreads = finite("covariances", 1 if covariances is None else covariances)
-        self._take(
-            centres,
-            np.zeros_like(centres) + spreads.reshape(-1, 1) if spreads.ndim < 2 else spreads,
-            weights,
-        )
+        if spreads.ndim < 2:
+            spreads = np.zeros_like(centres) + spreads.reshape(-1, 1)
+        self._set_checked(centres, spreads, weights)
 
     @property
     def weights(self) -> Floats:
@@ -110,9 +111,9 @@ class GaussianMixture(Gaussians):
 
     @property
     def means(self) -> Floats:
-        return self._parameter(self._means)
+        return self._if_fitted(self._means)
 
     @property
     def covariances(self) -> Floats:
-        spreads = self._parameter(self._covariances)
+        spreads = self._if_fitted(self._covariances)
         return spreads[:, 0] if self.covariance == "spherical" else spreads

@@ -29,8 +29,34 @@ if TYPE_CHECKING:
 
 Covariance = Literal["spherical", "diagonal", "full"]
 _KINDS = ("spherical", "diagonal", "full")
+_STATE = ("shares", "means", "covariances", "roots")
+
+# These follow from the precision and range of float64.
+#: The relative rounding error, and a variance that is safe to divide by.
+_EPSILON, _MIN_VARIANCE = 2e-16, 1e-290
+#: Variances grow by n times this share, so that Cholesky can factor a singular covariance.
+_JITTER = 1e-14
+#: Floors on arguments of `exp`. They keep subnormal numbers, which are very slow, out of a sum of
+#: densities and out of the products of responsibilities.
+_LOG_DENSITY_FLOOR, _LOG_RESPONSIBILITY_FLOOR = -700, -300
+
+# These are rules of thumb.
 #: A component with less of the weight than this has emptied.
 _EMPTY = 1e-9
+#: A component keeps this share of the mixture's variance, or on one point its density is infinite.
+_MIN_VARIANCE_SHARE = 1e-12
+#: A fit from scratch stops after this many steps, or once no mean moves by this many deviations.
+_FIRST_FIT_STEPS, _TOLERANCE = 100, 1e-5
+#: k-means++ takes the best of this many candidates for each mean.
+_CANDIDATES = 4
+#: The most that a long step of the mean multiplies a covariance by.
+_MAX_INFLATION = 4
+#: The number of points that the old variances count as; a full covariance counts as n + 1.
+_DIAGONAL_PRIOR = 2
+#: How many of a run's first standard deviations span the space, without `x0` and with it.
+_SIGMAS_ACROSS, _SIGMAS_ACROSS_WITH_X0 = 4, 8
+#: The halves of a split component lie this many standard deviations from its mean.
+_SPLIT_OFFSET = 0.5
 
 
 def check_covariance_size(n: int, alternative: str, count: int = 1) -> None:
@@ -48,7 +74,10 @@ def diagonals(matrices: Array) -> Array:
 
 
 class Gaussians(Model):
-    """Components as `_means` (k, n), and `_covariances` (k, n, n) or, if not full, (k, n)."""
+    """A mixture of k Gaussians in n variables, with weights `_shares` and `_means` (k, n).
+
+    `_covariances` and their Cholesky factors `_roots` are (k, n, n) if full, and otherwise (k, n).
+    """
 
     def __init__(self, components: int, covariance: Covariance, steps: int) -> None:
         one_of("covariance", covariance, _KINDS)
@@ -58,26 +87,25 @@ class Gaussians(Model):
         self._means: Any = None
         self._covariances: Any = None
         self._roots: Any = None
-        #: In a run, a fit is guarded against shrinking too soon.
+        #: True in a run, where each fit is widened so that the search does not converge too soon.
         self._is_guarded = False
 
     def _set(self, shares: Floats, means: Floats, covariances: Floats) -> Self:
-        """Takes the parameters, with each variance at least the rounding of its mean."""
+        """Stores parameters in place. No deviation stays below the rounding error of its mean."""
         variances = diagonals(covariances)
-        np.maximum(variances, np.maximum((2e-16 * means) ** 2, 1e-290), out=variances)
+        np.maximum(variances, np.maximum((_EPSILON * means) ** 2, _MIN_VARIANCE), out=variances)
         if self.covariance == "spherical":
             variances[:] = variances.mean(axis=1, keepdims=True)
         if covariances.ndim == 2:
             self._roots = np.sqrt(covariances)
         else:
-            # Points that lie in a plane leave a singular matrix; this lifts it just clear.
-            variances *= 1 + 1e-14 * len(means.T)
+            variances *= 1 + _JITTER * len(means.T)
             self._roots = np.linalg.cholesky(covariances)
         self._shares, self._means, self._covariances = map(read_only, (shares, means, covariances))
         return self
 
-    def _take(self, means: Any, covariances: Any, shares: Any = None) -> None:
-        """Checks and takes parameters from the user; variances may stand for a full matrix."""
+    def _set_checked(self, means: Any, covariances: Any, shares: Any = None) -> None:
+        """Checks and stores the user's parameters; variances may stand for a full matrix."""
         shape = (*means.shape, means.shape[1])
         if covariances.shape not in (shape, shape[:2]) or not means.size:
             raise ValueError(
@@ -88,11 +116,11 @@ class Gaussians(Model):
         if (diagonals(covariances) < 0).any():
             raise ValueError("variances must be at least 0")
         try:
-            self._set(weights_for(len(means), shares), means, self._shaped(covariances))
+            self._set(weights_for(len(means), shares), means, self._in_own_shape(covariances))
         except np.linalg.LinAlgError:
             raise ValueError("a covariance matrix must be positive definite") from None
 
-    def _shaped(self, covariances: Floats) -> Floats:
+    def _in_own_shape(self, covariances: Floats) -> Floats:
         """A copy, as matrices if this model is full and as variances if not."""
         if self.covariance != "full":
             return diagonals(covariances).copy()
@@ -100,22 +128,19 @@ class Gaussians(Model):
         check_covariance_size(n, 'covariance="diagonal"', count)
         return covariances.copy() if covariances.ndim == 3 else covariances[:, None] * np.eye(n)
 
-    def _parameter(self, value: Any) -> Floats:
+    def _if_fitted(self, value: Any) -> Floats:
         if value is None:
             raise self._unfitted()
         return np.asarray(value)
 
     def _matrix(self, points: "ArrayLike") -> Floats:
         array = finite("points", points)
-        n = (
-            (array.shape[1] if array.ndim == 2 else 1)
-            if self._means is None
-            else len(self._means.T)
-        )
+        given = array.shape[1] if array.ndim == 2 else 1
+        n = given if self._means is None else len(self._means.T)
         return _unbounded(n)._rows(array)
 
     def sample(self, n: int, seed: Seed = None) -> Array:
-        means, count = self._parameter(self._means), whole("n", n, 0)
+        means, count = self._if_fitted(self._means), whole("n", n, 0)
         fits_in_memory(f"{count:,} points", 16 * count * len(means.T), "sample them in parts")
         rng = generator(seed)
         return self._coloured(rng.standard_normal((count, len(means.T))), rng)
@@ -130,7 +155,7 @@ class Gaussians(Model):
         return points
 
     def _whitened(self, points: Floats) -> Floats:
-        """The points as each component's standard normals: (k, n, points)."""
+        """The points in each component's standard normal coordinates, of shape (k, n, points)."""
         centre = self._shares @ self._means
         offsets, columns = self._means - centre, np.ones((len(centre) + 1, len(points)))
         np.subtract(points.T, centre[:, None], out=columns[:-1])
@@ -144,7 +169,7 @@ class Gaussians(Model):
         maps = np.concatenate([inverses, -inverses @ offsets[:, :, None]], axis=2)
         return (maps.reshape(-1, len(columns)) @ columns).reshape(*offsets.shape, -1)
 
-    def _log_heights(self) -> Floats:
+    def _log_peaks(self) -> Floats:
         """ln(weight * density) at each component's mean."""
         with np.errstate(divide="ignore"):
             logs: Floats = np.log(self._shares) - np.log(diagonals(self._roots)).sum(axis=1)
@@ -154,15 +179,15 @@ class Gaussians(Model):
         """ln(weight * density), by component and point."""
         logs: Floats = np.minimum(np.einsum("knm,knm->km", normals, normals), 1e300)
         logs *= -0.5
-        logs += self._log_heights()[:, None]
+        logs += self._log_peaks()[:, None]
         return logs
 
     def log_prob(self, points: "ArrayLike") -> Floats:
         """The logarithm of each point's density; a scalar for a single point."""
-        self._parameter(self._means)
+        self._if_fitted(self._means)
         logs = self._log_joint(self._whitened(self._matrix(points)))
         top = logs.max(axis=0)
-        total: Floats = top + np.log(np.exp(np.maximum(logs - top, -700)).sum(axis=0))
+        total: Floats = top + np.log(np.exp(np.maximum(logs - top, _LOG_DENSITY_FLOOR)).sum(axis=0))
         return total[0] if np.ndim(points) < 2 and len(total) == 1 else total
 
     def fit(
@@ -174,51 +199,45 @@ class Gaussians(Model):
         """
         rows = self._matrix(points)
         shares = weights_for(len(rows), weights)
+        model, steps = self, self._steps
         if self._means is None:
-            model, steps = self._seeded(rows, shares, settled_seed(seed)), max(self._steps, 100)
-        else:
-            model, steps = self, self._steps
+            model = self._kmeans_plus_plus(rows, shares, settled_seed(seed))
+            steps = max(steps, _FIRST_FIT_STEPS)
         for _ in range(steps if self._count > 1 else 1):
             last, model = model, model._em_step(rows, shares, self if self._is_guarded else None)
-            if (
-                steps > self._steps
-                and (
-                    np.abs(model._means - last._means)
-                    < 1e-5 * np.sqrt(diagonals(model._covariances))
-                ).all()
-            ):
-                break
+            if steps > self._steps:
+                tolerances = _TOLERANCE * np.sqrt(diagonals(model._covariances))
+                if (np.abs(model._means - last._means) < tolerances).all():
+                    break
         return model
 
-    def _seeded(self, points: Floats, weights: Floats, seed: int) -> Self:
-        """Means that lie far apart, as in k-means++, each with a share of the points' spread."""
+    def _kmeans_plus_plus(self, points: Floats, weights: Floats, seed: int) -> Self:
+        """A start for EM: means that lie far apart, each with a share of the points' spread."""
         rng, centred = np.random.default_rng(seed), points - weights @ points
         variances = weights @ centred**2
-        scaled, nearest, means = (
-            centred / np.sqrt(variances + 1e-290),
-            np.full(len(points), 1e30),
-            [],
-        )
+        scaled = centred / np.sqrt(variances + _MIN_VARIANCE)
+        # Squared distances to the nearest mean. They stay finite and positive, to serve as odds.
+        nearest, means = np.full(len(points), 1e30), []
         for _ in range(self._count):
             odds = weights * (nearest + 1e-30)
-            trials = rng.choice(len(points), 4, p=odds / odds.sum())
+            trials = rng.choice(len(points), _CANDIDATES, p=odds / odds.sum())
             options = [np.minimum(nearest, ((scaled - scaled[i]) ** 2).sum(axis=1)) for i in trials]
             best = np.argmin([weights @ option for option in options])
             nearest = options[best]
             means.append(points[trials[best]])
-        spreads = self._shaped(np.tile(variances / self._count**2, (self._count, 1)))
+        spreads = self._in_own_shape(np.tile(variances / self._count**2, (self._count, 1)))
         return self._with()._set(self._shares, np.array(means), spreads)
 
-    def _em_step(self, points: Floats, weights: Floats, before: Self | None) -> Self:
-        """Eqs. 23-26; `before` is the model that drew the points, if shrinking is to be guarded."""
+    def _em_step(self, points: Floats, weights: Floats, drawn_from: Self | None) -> Self:
+        """One EM step (Eqs. 23-26). In a run, `drawn_from` is the model that drew the points."""
+        # `shares` are the responsibilities times the points' weights, by component and point.
         if self._count == 1:
             offsets, shares = np.empty((1, *points.T.shape)), weights[None].copy()
         else:
             offsets = self._whitened(points)
             shares = self._log_joint(offsets)
             shares -= shares.max(axis=0)
-            # The floor keeps subnormal numbers, which are very slow, out of the products.
-            np.exp(np.maximum(shares, -300, out=shares), out=shares)
+            np.exp(np.maximum(shares, _LOG_RESPONSIBILITY_FLOOR, out=shares), out=shares)
             shares *= weights / shares.sum(axis=0)
         masses = shares.sum(axis=1)
         shares /= masses[:, None]
@@ -229,17 +248,17 @@ class Gaussians(Model):
         covariances = (
             offsets @ offsets.mT if is_full else np.einsum("knm,knm->kn", offsets, offsets)
         )
-        if before is not None:
-            before._guard(means, covariances, masses / (weights @ weights))
+        if drawn_from is not None:
+            drawn_from._resist_collapse(means, covariances, masses / (weights @ weights))
         elif self._count > 1:
-            # A component on a single point would otherwise have an infinite density there.
-            overall = masses @ (diagonals(covariances) + (means - masses @ means) ** 2)
-            np.maximum(diagonals(covariances), 1e-12 * overall, out=diagonals(covariances))
-        _revive(masses, means, covariances)
+            variances = diagonals(covariances)
+            overall = masses @ (variances + (means - masses @ means) ** 2)
+            np.maximum(variances, _MIN_VARIANCE_SHARE * overall, out=variances)
+        _refill_empty(masses, means, covariances)
         return self._with()._set(masses, means, covariances)
 
-    def _guard(self, means: Floats, covariances: Floats, counts: Floats) -> None:
-        """Widens fitted covariances in place, in the two ways that keep a search alive.
+    def _resist_collapse(self, means: Floats, covariances: Floats, counts: Floats) -> None:
+        """Widens new covariances in place. `counts` are the components' effective sample sizes.
 
         Spread is measured about the old mean, so that a slope stretches a component where plain
         selection would shrink it. And the old covariance counts as a few points, so that few
@@ -247,15 +266,15 @@ class Gaussians(Model):
         """
         shifts, is_full = means - self._means, covariances.ndim == 3
         covariances += shifts[:, :, None] * shifts[:, None] if is_full else shifts**2
-        # A long stride also widens the other directions, which would otherwise fall far behind.
-        normals = (
-            np.linalg.solve(self._roots, shifts[:, :, None])[..., 0]
-            if is_full
-            else shifts / self._roots
-        )
-        strides = (normals**2).sum(axis=1) - len(means.T) / np.maximum(counts, 1e-9)
-        covariances.T[...] *= np.minimum(np.maximum(strides, 1), 4)
-        prior = len(means.T) + 1 if is_full else 2
+        # A step longer than sampling noise also widens the other directions, which would otherwise
+        # fall far behind.
+        if is_full:
+            normals = np.linalg.solve(self._roots, shifts[:, :, None])[..., 0]
+        else:
+            normals = shifts / self._roots
+        excess = (normals**2).sum(axis=1) - len(means.T) / np.maximum(counts, _EMPTY)
+        covariances.T[...] *= np.minimum(np.maximum(excess, 1), _MAX_INFLATION)
+        prior = len(means.T) + 1 if is_full else _DIAGONAL_PRIOR
         keep = (prior / (prior + counts)).reshape(-1, *[1] * (covariances.ndim - 1))
         covariances += keep * (self._covariances - covariances)
 
@@ -265,18 +284,15 @@ class Gaussians(Model):
         return self._with()._set(*(old + rate * (new - old) for old, new in pairs))
 
     def _parameters(self) -> tuple[Floats, Floats, Floats]:
-        return self._shares, self._parameter(self._means), self._covariances
+        return self._shares, self._if_fitted(self._means), self._covariances
 
     def state(self) -> dict[str, Array]:
         """The parameters, for a checkpoint."""
-        names = ("shares", "means", "covariances", "roots")
-        return {name: self._parameter(getattr(self, f"_{name}")) for name in names}
+        return {name: self._if_fitted(getattr(self, f"_{name}")) for name in _STATE}
 
     def from_state(self, state: dict[str, Array]) -> Self:
         """This model with the parameters that `state` returned."""
-        return self._with(
-            **{f"_{name}": state[name] for name in ("shares", "means", "covariances", "roots")}
-        )
+        return self._with(**{f"_{name}": state[name] for name in _STATE})
 
     def _for_run(self, space: Space, starts: Array | None, seed: int) -> Self:
         if not (isinstance(space, Box) and space._is_real):
@@ -286,7 +302,8 @@ class Gaussians(Model):
             self._check_size(len(self._means.T), space)
             return model
         means, scales = starting_spread(space, starts, self._count, seed)
-        return model._set(self._shares, means, self._shaped(np.tile(scales**2, (self._count, 1))))
+        variances = np.tile(scales**2, (self._count, 1))
+        return model._set(self._shares, means, self._in_own_shape(variances))
 
 
 def starting_spread(
@@ -294,7 +311,8 @@ def starting_spread(
 ) -> tuple[Floats, Floats]:
     """The means of `count` components, over the space or at `starts`, and their common scales."""
     origin, span = space._box(starts)
-    scales = span / (4 if starts is None else 8) / count ** (1 / space.n)
+    sigmas = _SIGMAS_ACROSS if starts is None else _SIGMAS_ACROSS_WITH_X0
+    scales = span / sigmas / count ** (1 / space.n)
     if starts is not None:
         centres = space._coordinates(starts)
         return np.resize(centres if count > 1 else centres.mean(axis=0), (count, space.n)), scales
@@ -305,19 +323,16 @@ def starting_spread(
     return origin + span * (ranks + 0.5) / count, scales
 
 
-def _revive(masses: Floats, means: Floats, covariances: Floats) -> None:
+def _refill_empty(masses: Floats, means: Floats, covariances: Floats) -> None:
     """Refills each emptied component with half of the heaviest, split along its widest variable."""
     for empty in (masses < _EMPTY).nonzero()[0]:
         heavy = masses.argmax()
         widest = diagonals(covariances)[heavy].argmax()
         spread = covariances[heavy]
         along = spread[widest] if spread.ndim == 2 else spread * (np.arange(len(spread)) == widest)
-        shift = 0.5 * along / np.sqrt(along[widest] + 1e-290)
+        shift = _SPLIT_OFFSET * along / np.sqrt(along[widest] + _MIN_VARIANCE)
         # The halves keep the whole's mean and covariance.
         spread -= np.outer(shift, shift) if spread.ndim == 2 else shift**2
         masses[[heavy, empty]] = (masses[heavy] + masses[empty]) / 2
-        means[empty], means[heavy], covariances[empty] = (
-            means[heavy] - shift,
-            means[heavy] + shift,
-            spread,
-        )
+        means[empty], means[heavy] = means[heavy] - shift, means[heavy] + shift
+        covariances[empty] = spread

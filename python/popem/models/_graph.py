@@ -1,4 +1,4 @@
-"""Models in which each bit depends on a few others."""
+"""Bayesian networks on bits: chains, trees and general graphs, all learned in the core."""
 
 from typing import Self
 
@@ -17,7 +17,8 @@ _ARRAYS = {"order": np.int32, "parent_counts": np.int32, "parents": np.int32, "t
 class _Graph(BitModel):
     """`margin` is as in `Bernoulli`. The structure can be read once the model is fitted."""
 
-    _name: str
+    #: The model's name in the core, where a chain is a kind of tree.
+    _name = "Tree"
 
     def __init__(self, *, margin: float | None = None) -> None:
         super().__init__(margin)
@@ -29,6 +30,7 @@ class _Graph(BitModel):
         return np.frombuffer(self._state["graph"][name], dtype)
 
     def _by_variable(self, values: Array, lengths: Array) -> list[Array]:
+        """Splits an array that the core lays out in `order` into a part for each variable."""
         parts = np.split(values, np.cumsum(lengths)[:-1])
         return [parts[place] for place in np.argsort(self.order)]
 
@@ -92,16 +94,12 @@ class _Graph(BitModel):
 class Chain(_Graph):
     """MIMIC's chain (Eq. 42), which greedily appends the variable that is least uncertain."""
 
-    _name = "Tree"
-
 
 class Tree(_Graph):
     """The Chow-Liu tree: the most likely model in which each bit has one parent.
 
     With a learning rate, the pair counts that it is built from decay.
     """
-
-    _name = "Tree"
 
 
 class BayesianNetwork(_Graph):

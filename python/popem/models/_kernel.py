@@ -1,4 +1,4 @@
-"""Models made of the points themselves: mutated, or crossed and mutated."""
+"""Mutation and crossover as models: each keeps the fitted points, and samples their children."""
 
 from typing import TYPE_CHECKING, Literal, Self
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def mutation_data(rate: float | None, step: float, space: Space) -> Data:
+    """The core's settings for mutation. By default it changes one variable a point on average."""
     return {"rate": min(1 / space.n, 0.5) if rate is None else rate, "step": step}
 
 
@@ -33,6 +34,7 @@ class Kernel(CoreModel):
             mutation_rate = number("mutation_rate", mutation_rate, 0, 1)
         self.mutation_rate = mutation_rate
         self.step = positive("step", step)
+        #: The space that the centres lie in.
         self._home: Space | None = None
         self._centres: Data = {"variables": 0, "genes": b""}
         self._weights = b""

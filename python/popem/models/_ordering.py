@@ -8,6 +8,9 @@ from ..spaces import Permutation, Space
 from ..spaces._reals import Box
 from ._counting import Counting, draw
 
+#: Added to every free item's weight, so that one can be drawn even if none was ever seen there.
+_MIN_WEIGHT = 1e-100
+
 
 class Ordering(Counting):
     """A permutation built item by item, by how often each stood at that place (`places`) and how
@@ -25,50 +28,40 @@ class Ordering(Counting):
     def _serves(self, space: Space) -> bool:
         return isinstance(space, Permutation)
 
-    def _home_of(self, points: Array) -> Box:
+    def _space_of(self, points: Array) -> Box:
         return Permutation(points.shape[1])
 
-    def _blank(self, rng: "np.random.Generator") -> dict[str, Floats]:
+    def _initial_arrays(self, rng: "np.random.Generator") -> dict[str, Floats]:
         fits_in_memory(
             f"an ordering of {self._home.n:,} items", 64 * self._home.n**2, "use the default method"
         )
         return {"places": self._uniform, "successors": self._uniform}
 
-    def _counted(self, indices: Array, weights: Floats) -> dict[str, Floats]:
+    def _fitted_arrays(self, indices: Array, weights: Floats) -> dict[str, Floats]:
         n = indices.shape[1]
-        keys = {
-            "places": np.arange(n) * n + indices,
-            "successors": np.roll(indices, 1, axis=1) * n + indices,
-        }
-        counts = {
-            name: np.bincount(key.ravel(), weights.repeat(n), n * n) for name, key in keys.items()
-        }
-        return {
-            name: self._smooth(count.reshape(n, n).astype(float), 1 / n)
-            for name, count in counts.items()
-        }
+        arrays = {}
+        for name, rows in ("places", np.arange(n)), ("successors", np.roll(indices, 1, axis=1)):
+            counts = np.bincount((rows * n + indices).ravel(), weights.repeat(n), n * n)
+            arrays[name] = self._smooth(counts.reshape(n, n).astype(float), 1 / n)
+        return arrays
 
     def _odds(self, indices: Array, place: int, is_free: Array) -> Floats:
+        """Each item's weight for `place`. By a rule of thumb, a square root softens `places`."""
         after = self.successors[indices[:, place - 1]] if place else 1
-        odds: Floats = (np.sqrt(self.places[place]) * after + 1e-100) * is_free
+        odds: Floats = (np.sqrt(self.places[place]) * after + _MIN_WEIGHT) * is_free
         return odds
 
-    def _sampled(self, count: int, rng: "np.random.Generator") -> Array:
-        indices, is_free = (
-            np.zeros((count, self._home.n), np.int64),
-            np.ones((count, self._home.n), bool),
-        )
+    def _sample_indices(self, count: int, rng: "np.random.Generator") -> Array:
+        indices = np.zeros((count, self._home.n), np.int64)
+        is_free = np.ones(indices.shape, bool)
         for place in range(self._home.n):
             indices[:, place] = draw(self._odds(indices, place, is_free), rng)
             is_free[range(count), indices[:, place]] = False
         return indices
 
-    def _logs(self, indices: Array) -> Floats:
-        logs, rows, is_free = (
-            np.zeros(len(indices)),
-            range(len(indices)),
-            np.ones(indices.shape, bool),
-        )
+    def _log_probs(self, indices: Array) -> Floats:
+        logs, rows = np.zeros(len(indices)), range(len(indices))
+        is_free = np.ones(indices.shape, bool)
         for place in range(self._home.n):
             odds = self._odds(indices, place, is_free)
             logs += np.log(odds[rows, indices[:, place]] / odds.sum(axis=1))

@@ -1,4 +1,9 @@
-"""The default sampler's independent proposals: a Gaussian mixture, given heavy tails."""
+"""The default sampler's independence proposal: a Gaussian mixture with heavy tails.
+
+It is fitted to warm-up draws, after any transport maps. A chain gets stuck wherever the proposal's
+tails are lighter than the density's, so most of the constants widen it, at a cost in acceptance.
+They are rules of thumb, which the densities of benches/densities.py measure.
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,29 +14,45 @@ import numpy as np
 from ..._types import Array, Data, Floats
 from ...methods._samplers import MAX_FOR_FULL
 from ...models import GaussianMixture
-from .transport import TransportMap, straightened
+from .transport import TransportMap, fit_transport
 
-#: This share of each component is a Student t of few degrees of freedom. A chain gets stuck
-#: wherever the proposal's tails are lighter than the density's.
-_HEAVY_SHARE = 0.1
-_FREEDOM = 3
-_MAX_COMPONENTS = 16
+#: This share of each component is a Student t with these degrees of freedom.
+_HEAVY_SHARE, _FREEDOM = 0.1, 3
+#: A component needs this many effective draws for each of its parameters, and this many more.
+_DRAWS_PER_PARAMETER, _DRAWS_PER_COMPONENT, _MAX_COMPONENTS = 3, 30, 16
+#: The EM steps from a k-means++ start, and from the mixture at the modes.
+_COLD_STEPS, _WARM_STEPS = 25, 10
+#: Covariances are shrunk toward the pooled one, which counts as n / `_SHRINKAGE_DIVISOR` draws.
+_SHRINKAGE_DIVISOR = 4
+#: Covariances are widened by this share over sqrt(n), as width costs more among many variables.
+_INFLATION = 0.4
+#: Weights are raised to this power, so that the rare components in the tails are proposed more.
+_WEIGHT_POWER = 0.7
+#: A map is least certain at its ends, which one wide component goes on visiting. These are its
+#: weight beside the others' total, its stretch along t, and its inflation elsewhere.
+_WIDE_WEIGHT, _WIDE_STRETCH, _WIDE_INFLATION = 0.25, 2, 2
+#: The components at the modes keep this weight, so that no mode is lost.
+_MODES_WEIGHT = 0.1
+#: The step, in standard deviations, of the finite differences that linearize the maps.
+_DIFFERENCE_STEP = 0.1
+#: A floor on the arguments of `exp`, far below the rounding of their sum, against slow subnormals.
+_LOG_FLOOR = -60
 
 
 class Proposals:
-    """What the core's adapter asks for samples and log-densities."""
+    """The proposal as the core calls it: draws of `mixture`, taken back through the `maps`."""
 
-    def __init__(self, mixture: GaussianMixture, bends: Sequence[TransportMap] = ()) -> None:
-        self.mixture, self.bends = mixture, bends
+    def __init__(self, mixture: GaussianMixture, maps: Sequence[TransportMap] = ()) -> None:
+        self.mixture, self.maps = mixture, maps
 
     def state(self) -> Data:
-        return {"mixture": self.mixture.state(), "bends": [list(bend) for bend in self.bends]}
+        return {"mixture": self.mixture.state(), "bends": [list(each) for each in self.maps]}
 
     @classmethod
     def from_state(cls, state: Data) -> Self:
         arrays = state["mixture"]
         mixture = mixture_of(arrays["means"], arrays["covariances"], None).from_state(arrays)
-        return cls(mixture, [TransportMap(*bend) for bend in state["bends"]])
+        return cls(mixture, [TransportMap(*fields) for fields in state["bends"]])
 
     def sample(self, count: int, seed: int) -> Array:
         rng = np.random.default_rng(seed)
@@ -39,41 +60,37 @@ class Proposals:
         is_heavy = rng.random(count) < _HEAVY_SHARE
         normals[is_heavy] /= np.sqrt(rng.chisquare(_FREEDOM, (is_heavy.sum(), 1)) / _FREEDOM)
         points = self.mixture._coloured(normals, rng)
-        for bend in reversed(self.bends):
-            points = bend.restore(points)
+        for transport in reversed(self.maps):
+            points = transport.inverse(points)
         return points
 
     def local_covariance(self) -> Floats:
-        """For local steps: the spread within a component, taken through any bends at the middle."""
-        pooled = _pooled(self.mixture)
-        if not self.bends:
+        """The random walk's covariance: the pooled one, through the maps linearized at the mean."""
+        pooled = _pooled_covariance(self.mixture)
+        if not self.maps:
             return pooled.ravel()
         middle = self.mixture.weights @ self.mixture.means
-        ends = np.vstack([middle, middle + 0.1 * np.linalg.cholesky(pooled).T])
-        for bend in reversed(self.bends):
-            ends = bend.restore(ends)
-        steps = 10 * (ends[1:] - ends[0])
+        ends = np.vstack([middle, middle + _DIFFERENCE_STEP * np.linalg.cholesky(pooled).T])
+        for transport in reversed(self.maps):
+            ends = transport.inverse(ends)
+        steps = 1 / _DIFFERENCE_STEP * (ends[1:] - ends[0])
         return np.ravel(steps.T @ steps)
 
     def log_prob(self, points: Array) -> Floats:
-        """Up to a constant."""
-        jacobians: Any = 0
-        for bend in self.bends:
-            points, logs = bend.straighten(points)
-            jacobians += logs
+        """The proposal's log-density, up to a constant."""
+        log_jacobians: Any = 0
+        for transport in self.maps:
+            points, logs = transport.forward(points)
+            log_jacobians += logs
         normals, n = self.mixture._whitened(points), points.shape[1]
         squares, power = np.einsum("knm,knm->km", normals, normals), (_FREEDOM + n) / 2
         constant = math.lgamma(power) - math.lgamma(_FREEDOM / 2) - n / 2 * math.log(_FREEDOM / 2)
-        heavy = (
-            math.log(_HEAVY_SHARE / (1 - _HEAVY_SHARE))
-            + constant
-            - power * np.log1p(squares / _FREEDOM)
-        )
-        logs = np.stack([-squares / 2, heavy]) + self.mixture._log_heights()[:, None]
+        log_odds = math.log(_HEAVY_SHARE / (1 - _HEAVY_SHARE))
+        heavy = log_odds + constant - power * np.log1p(squares / _FREEDOM)
+        logs = np.stack([-squares / 2, heavy]) + self.mixture._log_peaks()[:, None]
         top = logs.max(axis=(0, 1))
-        total: Floats = (
-            jacobians + top + np.log(np.exp(np.maximum(logs - top, -60)).sum(axis=(0, 1)))
-        )
+        sums = np.exp(np.maximum(logs - top, _LOG_FLOOR)).sum(axis=(0, 1))
+        total: Floats = log_jacobians + top + np.log(sums)
         return total
 
 
@@ -82,42 +99,42 @@ def mixture_of(means: Any, covariances: Any, weights: Any) -> GaussianMixture:
     return GaussianMixture(covariance=kind, means=means, covariances=covariances, weights=weights)
 
 
-def _pooled(mixture: GaussianMixture) -> Floats:
+def _pooled_covariance(mixture: GaussianMixture) -> Floats:
     return np.tensordot(mixture.weights, mixture.covariances, 1)
 
 
 def refitted(points: Floats, ess: float, modes: GaussianMixture | None, seed: int) -> Proposals:
-    """As many components as `ess` independent points can determine, beside those at the modes."""
+    """A proposal fitted to draws whose effective sample size is `ess`.
+
+    Several `modes` each keep a component. Without them, transport maps are fitted first.
+    """
     n = points.shape[1]
     modes = modes if modes and modes.components > 1 else None
-    bends, points = ([], points) if modes else straightened(points, ess)
+    maps, points = ([], points) if modes else fit_transport(points, ess)
     kind: Any = "full" if n <= MAX_FOR_FULL else "diagonal"
     parameters = n * (n + 3) / 2 if kind == "full" else 2 * n
-    count = max(
-        modes.components if modes else 1, int(min(_MAX_COMPONENTS, ess / (3 * parameters + 30)))
-    )
-    start = GaussianMixture(count, kind, steps=25)._seeded(
-        points, np.full(len(points), 1 / len(points)), seed
-    )
-    fitted = (modes._with(_steps=10) if modes and count == modes.components else start).fit(points)
-    # A component with few points leans on the others' spread.
-    pooled = _pooled(fitted)
-    doubt = (n / (n + 4 * ess * fitted.weights)).reshape(-1, *[1] * pooled.ndim)
-    covariances = (fitted.covariances + doubt * (pooled - fitted.covariances)) * (1 + 0.4 / n**0.5)
-    # Rare components are the tails, where chains get stuck, so they are proposed more often.
-    weights = fitted.weights**0.7
-    if modes is None and not bends:
+    affordable = ess / (_DRAWS_PER_PARAMETER * parameters + _DRAWS_PER_COMPONENT)
+    count = max(modes.components if modes else 1, int(min(_MAX_COMPONENTS, affordable)))
+    if modes and count == modes.components:
+        start = modes._with(_steps=_WARM_STEPS)
+    else:
+        start = GaussianMixture(count, kind, steps=_COLD_STEPS)
+        start = start._kmeans_plus_plus(points, np.full(len(points), 1 / len(points)), seed)
+    fitted = start.fit(points)
+    pooled = _pooled_covariance(fitted)
+    shrinkage = n / (n + _SHRINKAGE_DIVISOR * ess * fitted.weights)
+    shifts = shrinkage.reshape(-1, *[1] * pooled.ndim) * (pooled - fitted.covariances)
+    covariances = (fitted.covariances + shifts) * (1 + _INFLATION / n**0.5)
+    weights = fitted.weights**_WEIGHT_POWER
+    if modes is None and not maps:
         return Proposals(mixture_of(fitted.means, covariances, weights))
     if modes is None:
-        # A bend is least certain at its ends, which a longer, wider component goes on visiting.
-        stretch = np.full(n, (1 + 2 / n**0.5) ** 0.5)
-        stretch[[bend.pivot for bend in bends]] = 2
+        stretch = np.full(n, (1 + _WIDE_INFLATION / n**0.5) ** 0.5)
+        stretch[[transport.pivot for transport in maps]] = _WIDE_STRETCH
         wide = np.cov(points.T) * np.outer(stretch, stretch)
-        means, shares = (
-            np.vstack([fitted.means, points.mean(axis=0)]),
-            np.append(weights / weights.sum(), 0.25),
-        )
-        return Proposals(mixture_of(means, [*covariances, wide], shares), bends)
+        means = np.vstack([fitted.means, points.mean(axis=0)])
+        shares = np.append(weights / weights.sum(), _WIDE_WEIGHT)
+        return Proposals(mixture_of(means, [*covariances, wide], shares), maps)
     means = np.concatenate([fitted.means, modes.means])
-    shares = np.concatenate([weights / weights.sum(), 0.1 * modes.weights])
+    shares = np.concatenate([weights / weights.sum(), _MODES_WEIGHT * modes.weights])
     return Proposals(mixture_of(means, np.concatenate([covariances, modes.covariances]), shares))
