@@ -24,8 +24,20 @@ from ..spaces import Permutation, Space
 from ..weights import Quantile, Rank
 from ._em import EM, Preset, usual_population
 
+# The default sizes are rules of thumb: a larger population fits better, in fewer generations.
+#: PBIL averages over generations, so it divides the usual population by this, down to a minimum.
+_PBIL_DIVISOR, _PBIL_MIN = 4, 50
+#: The points a variable for models with n^2 parameters: orderings, and full covariances.
+_ORDERING_PER_ITEM, _ORDERING_MIN, _FULL_PER_VARIABLE = 10, 100, 20
+#: The populations of the methods that estimate no parameters.
+_GA_POPULATION, _CLIMBING_POPULATION = 100, 10
+#: The defaults that `Mixture` documents.
+_KEEP_DISCRETE, _KEEP_REALS, _MAX_FULL_VARIABLES = 0.5, 0.25, 20
 
-class _IndependentBits(Preset):
+
+class _Univariate(Preset):
+    """The base of the methods whose model treats the variables as independent."""
+
     def __init__(
         self, population: int | None, keep: float, learning_rate: float, margin: float | None
     ) -> None:
@@ -43,7 +55,7 @@ class _IndependentBits(Preset):
         return EM(model, Quantile(self.keep), population, learning_rate=self.learning_rate)
 
 
-class UMDA(_IndependentBits):
+class UMDA(_Univariate):
     """Independent variables, fitted afresh to the best of each generation (Eq. 37)."""
 
     def __init__(
@@ -52,7 +64,7 @@ class UMDA(_IndependentBits):
         super().__init__(population, keep, 1.0, margin)
 
 
-class PBIL(_IndependentBits):
+class PBIL(_Univariate):
     """Baluja's incremental learning: independent variables, nudged toward the best few."""
 
     def __init__(
@@ -66,11 +78,10 @@ class PBIL(_IndependentBits):
         super().__init__(population, keep, learning_rate, margin)
 
     def _usual_population(self, space: Space) -> int:
-        # The learning rate averages over generations, so each can be small.
-        return max(50, usual_population(space) // 4)
+        return max(_PBIL_MIN, usual_population(space) // _PBIL_DIVISOR)
 
 
-class CrossEntropy(_IndependentBits):
+class CrossEntropy(_Univariate):
     """Rubinstein's cross-entropy method (Eq. 39): a small elite, and a smoothed update.
 
     On reals its model is a `models.Gaussian` with this kind of `covariance`, or `x0` if that is
@@ -95,7 +106,7 @@ class CrossEntropy(_IndependentBits):
 
     def _usual_population(self, space: Space) -> int:
         if isinstance(space, Permutation):
-            return max(100, 10 * space.n)
+            return max(_ORDERING_MIN, _ORDERING_PER_ITEM * space.n)
         return _gaussian_population(space, self.covariance)
 
     def _em(self, space: Space, population: int) -> EM:
@@ -109,7 +120,7 @@ class CrossEntropy(_IndependentBits):
 
 def _gaussian_population(space: Space, covariance: Covariance) -> int:
     is_full = covariance == "full" and space._is_real
-    return max(usual_population(space), 20 * space.n if is_full else 0)
+    return max(usual_population(space), _FULL_PER_VARIABLE * space.n if is_full else 0)
 
 
 class ParticleFilter(Preset):
@@ -160,7 +171,7 @@ class Mixture(Preset):
         return space._packed or space._is_real or is_categorical(space)
 
     def _covariance(self, space: Space) -> Covariance:
-        return self.covariance or ("full" if space.n <= 20 else "diagonal")
+        return self.covariance or ("full" if space.n <= _MAX_FULL_VARIABLES else "diagonal")
 
     def _usual_population(self, space: Space) -> int:
         return self.components * _gaussian_population(space, self._covariance(space))
@@ -169,9 +180,9 @@ class Mixture(Preset):
         if space._is_discrete:
             kind = BernoulliMixture if space._packed else CategoricalMixture
             model = kind(self.components, steps=self.steps, margin=self.margin)
-            return EM(model, Quantile(self.keep or 0.5), population)
+            return EM(model, Quantile(self.keep or _KEEP_DISCRETE), population)
         reals = GaussianMixture(self.components, self._covariance(space), steps=self.steps)
-        return EM(reals, Quantile(self.keep or 0.25), population)
+        return EM(reals, Quantile(self.keep or _KEEP_REALS), population)
 
 
 class GeneticAlgorithm(Preset):
@@ -201,7 +212,7 @@ class GeneticAlgorithm(Preset):
         self.elites = whole("elites", elites, 0)
 
     def _usual_population(self, space: Space) -> int:
-        return 100
+        return _GA_POPULATION
 
     def _em(self, space: Space, population: int) -> EM:
         model = Crossover(self.crossover, self.mutation_rate, step=self.step)
@@ -233,7 +244,7 @@ class HillClimbing(Preset):
         self.elitist = bool(elitist)
 
     def _usual_population(self, space: Space) -> int:
-        return 10
+        return _CLIMBING_POPULATION
 
     def _em(self, space: Space, population: int) -> EM:
         parents = max(1, round((self.keep or 0) * population))

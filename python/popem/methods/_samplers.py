@@ -1,4 +1,4 @@
-"""Methods for `sample`. Each adapts during warm-up and is frozen afterwards."""
+"""The MCMC methods for `sample`. Each names a kernel of the core, which adapts in warm-up only."""
 
 import math
 from abc import ABC, abstractmethod
@@ -8,21 +8,30 @@ from .._config import Config
 from .._types import Data
 from ..spaces import Reals, Space
 
+# These are rules of thumb.
 #: Beyond this many variables, methods that would learn a covariance learn variances.
 MAX_FOR_FULL = 300
+#: The default numbers of chains. A tempered chain costs a walker at each temperature.
+_CHAINS, _TEMPERED_CHAINS, _DEMC_CHAINS = 8, 4, 32
+#: The default sampler evaluates this many independence proposals a chain in one batch. Its local
+#: steps vary in log-size by this standard deviation, which suits densities of many scales.
+_BLOCK, _JITTER = 64, 0.5
+#: Parallel tempering adds temperatures to a base number, so many for each sqrt(n), up to a limit.
+_BASE_TEMPERATURES, _PER_ROOT_BITS, _PER_ROOT_REALS, _MAX_TEMPERATURES = 4, 1, 2, 24
 
 
-def _shape(space: Space) -> str:
+def _covariance_kind(space: Space) -> str:
     return "full" if space.n <= MAX_FOR_FULL else "diagonal"
 
 
-def _walk(shape: str, jitter: float = 0.0) -> Data:
+def _random_walk(shape: str, jitter: float = 0.0) -> Data:
     return {"shape": shape, "jitter": jitter}
 
 
 class Sampler(Config, ABC):
     """The base of all sampling methods."""
 
+    #: The arguments of `sample` that this method requires.
     _needs: tuple[str, ...] = ()
 
     @classmethod
@@ -31,41 +40,44 @@ class Sampler(Config, ABC):
 
     def _chains(self, space: Space) -> tuple[int, int]:
         """The least and the usual number of chains."""
-        return 1, 8
+        return 1, _CHAINS
 
     def _rungs(self, space: Space) -> int:
+        """The number of temperatures in each chain."""
         return 1
 
     @abstractmethod
-    def _move(self, space: Space) -> Data: ...
+    def _move(self, space: Space) -> Data:
+        """The kernel and its settings, as the core reads them."""
 
 
 class DefaultSampler(Sampler):
     """What `method=None` runs on reals: proposals from a fitted mixture, between local steps."""
 
     def _move(self, space: Space) -> Data:
-        return {"Independent": {"walk": _walk(_shape(space), jitter=0.5), "block": 64}}
+        walk = _random_walk(_covariance_kind(space), _JITTER)
+        return {"Independent": {"walk": walk, "block": _BLOCK}}
 
 
 class Metropolis(Sampler):
     """A Gaussian random walk, with a scale for each variable."""
 
     def _move(self, space: Space) -> Data:
-        return {"Walk": _walk("diagonal")}
+        return {"Walk": _random_walk("diagonal")}
 
 
 class AdaptiveMetropolis(Sampler):
     """Haario's random walk, shaped by the covariance of the chains so far."""
 
     def _move(self, space: Space) -> Data:
-        return {"Walk": _walk(_shape(space))}
+        return {"Walk": _random_walk(_covariance_kind(space))}
 
 
 class MetropolisGaA(Sampler):
     """A random walk shaped by its accepted steps, as in Gaussian adaptation."""
 
     def _move(self, space: Space) -> Data:
-        return {"Walk": _walk("accepted" if space.n <= MAX_FOR_FULL else "diagonal")}
+        return {"Walk": _random_walk("accepted" if space.n <= MAX_FOR_FULL else "diagonal")}
 
 
 class DEMC(Sampler):
@@ -73,27 +85,27 @@ class DEMC(Sampler):
 
     def _chains(self, space: Space) -> tuple[int, int]:
         # Differences span the space only if there are more chains than variables.
-        return max(4, space.n + 2), max(32, 2 * space.n + 4)
+        return max(4, space.n + 2), max(_DEMC_CHAINS, 2 * space.n + 4)
 
     def _move(self, space: Space) -> Data:
-        return {"Differential": {"uses_past": False, "walk": _walk("diagonal")}}
+        return {"Differential": {"uses_past": False, "walk": _random_walk("diagonal")}}
 
 
 class DEMCz(Sampler):
     """Ter Braak and Vrugt's steps along the difference of two points from warm-up."""
 
     def _chains(self, space: Space) -> tuple[int, int]:
-        return 2, 8
+        return 2, _CHAINS
 
     def _move(self, space: Space) -> Data:
-        return {"Differential": {"uses_past": True, "walk": _walk("diagonal")}}
+        return {"Differential": {"uses_past": True, "walk": _random_walk("diagonal")}}
 
 
 class Evolutionary(Sampler):
     """Liang and Wong's tempered population, with mutation, crossover and exchange.
 
-    Each chain heads a ladder of `rungs` walkers, by default more for more variables, whose
-    temperatures adapt. The share `crossover_rate` of the steps are crossovers.
+    Each chain is the coldest of `rungs` walkers in parallel tempering, by default more for more
+    variables, whose temperatures adapt. The share `crossover_rate` of the steps are crossovers.
     """
 
     def __init__(self, rungs: int | None = None, *, crossover_rate: float = 0.2) -> None:
@@ -105,14 +117,15 @@ class Evolutionary(Sampler):
         return super()._serves(space) or (space._packed and not space._groups)
 
     def _chains(self, space: Space) -> tuple[int, int]:
-        return 1, 4
+        return 1, _TEMPERED_CHAINS
 
     def _rungs(self, space: Space) -> int:
-        return self.rungs or min(24, 4 + math.ceil((1 if space._packed else 2) * space.n**0.5))
+        added = math.ceil((_PER_ROOT_BITS if space._packed else _PER_ROOT_REALS) * space.n**0.5)
+        return self.rungs or min(_MAX_TEMPERATURES, _BASE_TEMPERATURES + added)
 
     def _move(self, space: Space) -> Data:
-        ladder = {"rungs": self._rungs(space), "crossover_rate": self.crossover_rate}
-        return {"Ladder": ladder | {"shape": _shape(space)}}
+        tempering = {"rungs": self._rungs(space), "crossover_rate": self.crossover_rate}
+        return {"Ladder": tempering | {"shape": _covariance_kind(space)}}
 
 
 class MALA(Sampler):
@@ -130,7 +143,7 @@ class AdaptiveMALA(Sampler):
     _needs = ("gradient",)
 
     def _move(self, space: Space) -> Data:
-        return {"Langevin": {"shape": _shape(space), "is_truncated": True}}
+        return {"Langevin": {"shape": _covariance_kind(space), "is_truncated": True}}
 
 
 class ManifoldMALA(Sampler):

@@ -9,6 +9,14 @@ from ..spaces import Space
 from ..weights import Quantile, Tournament
 from ._em import EM, Preset, usual_population
 
+# The default sizes are rules of thumb: a small population mistakes chance for dependencies.
+#: A chain or a tree takes this many times the population of independent variables.
+_POPULATION_FACTOR = 4
+#: BOA takes this many times n ln n. A test holds it to finding the blocks of a 100-bit trap.
+_BOA_FACTOR, _BOA_MIN = 24, 200
+#: BOA's default window is at most the population divided by this.
+_WINDOW_DIVISOR = 20
+
 
 class _Structured(Preset):
     def __init__(self, population: int | None, margin: float | None) -> None:
@@ -20,7 +28,7 @@ class _Structured(Preset):
         return space._packed
 
     def _usual_population(self, space: Space) -> int:
-        return 4 * usual_population(space)
+        return _POPULATION_FACTOR * usual_population(space)
 
 
 class MIMIC(_Structured):
@@ -83,10 +91,10 @@ class BOA(_Structured):
         self.window = None if window is None else whole("window", window, 0)
 
     def _usual_population(self, space: Space) -> int:
-        # Telling real dependencies from chance ones takes a population near n ln n.
-        return max(200, round(24 * space.n * math.log(space.n)))
+        return max(_BOA_MIN, round(_BOA_FACTOR * space.n * math.log(space.n)))
 
     def _em(self, space: Space, population: int) -> EM:
-        window = max(1, min(space.n, population // 20)) if self.window is None else self.window
+        usual = max(1, min(space.n, population // _WINDOW_DIVISOR))
+        window = usual if self.window is None else self.window
         model = BayesianNetwork(self.max_parents, margin=self.margin)
         return EM(model, Tournament(self.tournament), population, niching=window)

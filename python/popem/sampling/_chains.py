@@ -1,4 +1,4 @@
-"""What sampling returns."""
+"""`Chains`, the result of `sample`, with its effective sample sizes and R-hats."""
 
 from functools import cached_property
 from typing import Any
@@ -8,8 +8,12 @@ import numpy as np
 from .._result import Stop
 from .._types import Array, Floats
 
-#: Vehtari, Gelman, Simpson, Carpenter and Burkner's bound.
+#: The largest R-hat that counts as converged, from Vehtari, Gelman, Simpson, Carpenter and Burkner.
 MAX_RHAT = 1.01
+#: Diagnostics are NaN below this many draws a chain, so that each half of one has four.
+_MIN_DRAWS = 8
+#: The batches a chain in `rough_ess`. By a rule of thumb they are few, to outlast slow mixing.
+_BATCHES = 4
 
 
 class ConvergenceWarning(UserWarning):
@@ -45,11 +49,12 @@ class Chains:
         self.thin, (self.nfev, self.nfail), self.seed = thin, counts, seed
         self.stop: Stop | None = None
 
-    def _diagnose(self, name: str, if_constant: float) -> Floats:
+    def _statistic(self, name: str, if_constant: float) -> Floats:
+        """ArviZ's statistic `name` by variable, or `if_constant` for one that never changes."""
         from arviz_stats.base import array_stats
 
         chains, count, n = self.draws.shape
-        if count < 8:
+        if count < _MIN_DRAWS:
             return np.full(n, np.nan)
         # R-hat needs two chains; the halves of one will do.
         draws = self.draws if chains > 1 else self.draws[:, count % 2 :].reshape(2, -1, n)
@@ -57,7 +62,7 @@ class Chains:
         with np.errstate(all="ignore"):
             values = np.array(getattr(array_stats, name)(series), ndmin=1, dtype=np.float64)
             if name == "rhat":
-                # Two values, equally far from their median, leave folded R-hat with 0 / 0.
+                # Folded R-hat is 0 / 0 for a variable that takes two values equally often.
                 for i in np.flatnonzero(np.isnan(values)):
                     values[i] = array_stats.rhat(series[i], method="split")
         values[np.ptp(series, axis=(1, 2)) == 0] = if_constant
@@ -66,12 +71,12 @@ class Chains:
     @cached_property
     def ess(self) -> Floats:
         """Each variable's bulk effective sample size, over all chains."""
-        return self._diagnose("ess", self.log_density.size * float(self.acceptance.any()))
+        return self._statistic("ess", self.log_density.size * float(self.acceptance.any()))
 
     @cached_property
     def rhat(self) -> Floats:
         """Each variable's rank-normalized split R-hat."""
-        return self._diagnose("rhat", 1.0)
+        return self._statistic("rhat", 1.0)
 
     def _is_adequate(self, ess: float) -> bool:
         return bool(self.ess.min() >= ess and self.rhat.max() <= MAX_RHAT)
@@ -81,11 +86,9 @@ class Chains:
         import arviz
 
         groups = {"posterior": {"x": self.draws}, "sample_stats": {"lp": self.log_density}}
-        return (
-            arviz.from_dict(**groups)
-            if arviz.__version__.startswith("0.")
-            else arviz.from_dict(groups)
-        )
+        if arviz.__version__.startswith("0."):
+            return arviz.from_dict(**groups)
+        return arviz.from_dict(groups)
 
     def __repr__(self) -> str:
         return (
@@ -98,16 +101,16 @@ def rough_ess(draws: Array) -> float:
     """The least effective sample size among variables and their spreads, from batch means.
 
     `draws` is by draw, chain and variable. It takes a fraction of the time of `Chains.ess`, and
-    is never much below four for each chain, the number of batches.
+    is never much below the number of batches in all the chains.
     """
-    length = len(draws) // 4
+    length = len(draws) // _BATCHES
     if length == 0:
         return 0.0
-    centred = draws[: 4 * length] - draws.mean(axis=(0, 1))
-    least = float(4 * length * draws.shape[1])
+    centred = draws[: _BATCHES * length] - draws.mean(axis=(0, 1))
+    least = float(_BATCHES * length * draws.shape[1])
     for series in centred, np.abs(centred):
-        means = series.reshape(4, length, *draws.shape[1:]).mean(axis=1)
+        means = series.reshape(_BATCHES, length, *draws.shape[1:]).mean(axis=1)
         between, total = means.var(axis=(0, 1), ddof=1), series.var(axis=(0, 1))
         shares = np.divide(between, total, out=np.zeros_like(total), where=total > 0)
-        least = min(least, 4 * draws.shape[1] / max(shares.max(), 1e-300))
+        least = min(least, _BATCHES * draws.shape[1] / max(shares.max(), 1e-300))
     return least
