@@ -1,4 +1,4 @@
-"""Checks on arguments, each naming the argument and what came."""
+"""Checks on arguments. Most return the checked value; errors name the argument and its value."""
 
 import math
 import os
@@ -10,7 +10,8 @@ import numpy as np
 
 from ._types import Floats, Seed
 
-#: The most memory that one population or one model may take.
+#: The most memory that one population or one model may take. As a rule of thumb, a request for
+#: more is a mistake, and an error serves better than a killed process.
 MEMORY_LIMIT = 4 << 30
 
 
@@ -81,6 +82,7 @@ def weights_for(count: int, weights: Any, name: str = "weights") -> Floats:
 
 
 def fits_in_memory(what: str, size: float, alternative: str) -> None:
+    """Refuses `what` if `size`, the caller's estimate in bytes with temporaries, is too large."""
     if size > MEMORY_LIMIT:
         raise ValueError(
             f"{what} would take {size / 2**30:,.0f} GiB, past the limit of "
@@ -89,7 +91,7 @@ def fits_in_memory(what: str, size: float, alternative: str) -> None:
 
 
 def settled_seed(seed: Seed) -> int:
-    """The seed itself, or a fresh one small enough to survive JSON."""
+    """A seed as an integer. A fresh one has 48 bits, so that JSON's floats hold it exactly."""
     if seed is None:
         return int.from_bytes(os.urandom(6))
     if type(seed) is not int and isinstance(seed, np.random.Generator):
@@ -98,9 +100,9 @@ def settled_seed(seed: Seed) -> int:
 
 
 def generator(seed: Seed) -> "np.random.Generator":
-    return (
-        seed if isinstance(seed, np.random.Generator) else np.random.default_rng(settled_seed(seed))
-    )
+    if isinstance(seed, np.random.Generator):
+        return seed
+    return np.random.default_rng(settled_seed(seed))
 
 
 def read_only(array: Any) -> Any:

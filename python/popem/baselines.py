@@ -25,6 +25,8 @@ __all__ = [
 ]
 
 Objective = Callable[[Array], Array]
+#: A floor on log-responsibilities, which keeps float32's slow subnormal numbers out of products.
+_LOG_FLOOR = -50
 
 
 class Outcome(NamedTuple):
@@ -51,7 +53,7 @@ def _run_lengths(points: Array, end: int) -> Array:
 
 
 def four_peaks(points: Array, threshold: int) -> Array:
-    """Eq. 44."""
+    """`problems.FourPeaks` of each row (Eq. 44)."""
     rows, n = np.arange(len(points)), points.shape[1]
     head, tail = points.argmax(axis=1), points[:, ::-1].argmin(axis=1)
     head[points[rows, head] == 0] = n
@@ -61,7 +63,7 @@ def four_peaks(points: Array, threshold: int) -> Array:
 
 
 def six_peaks(points: Array, threshold: int) -> Array:
-    """Eq. 45."""
+    """`problems.SixPeaks` of each row (Eq. 45)."""
     head, tail = _run_lengths(points, 0), _run_lengths(points, -1)
     bonus = (np.minimum(head, tail) > threshold) & (points[:, 0] != points[:, -1])
     values: Array = np.maximum(head, tail) + points.shape[1] * bonus
@@ -76,6 +78,7 @@ def _loop(
     generations: int,
     keep: float,
 ) -> Outcome:
+    """Samples, evaluates, and fits the model to the best share `keep`, for each generation."""
     best_point, best, evaluations = np.empty(0), -np.inf, 0
     for _ in range(generations):
         points = sample(model)
@@ -102,7 +105,6 @@ def umda(
 ) -> Outcome:
     """UMDA or, with a learning rate below 1, PBIL and the cross-entropy method."""
     rng, edge = np.random.default_rng(seed), 0.5 / n if margin is None else margin
-
     draws, points = np.empty((population, n), np.float32), np.empty((population, n), bool)
 
     def sample(probabilities: Array) -> Any:
@@ -122,8 +124,7 @@ def mixture_step(
     log_off = np.log1p(-probabilities)
     logs = (np.log(probabilities) - log_off) @ points.T
     logs += (log_off.sum(axis=1) + np.log(shares))[:, None]
-    # The floor keeps subnormal numbers, which are very slow, out of the products.
-    responsibilities = np.exp(np.maximum(logs - logs.max(axis=0), -50))
+    responsibilities = np.exp(np.maximum(logs - logs.max(axis=0), _LOG_FLOOR))
     responsibilities *= weights / responsibilities.sum(axis=0)
     masses = responsibilities.sum(axis=1)
     return masses, (responsibilities @ points / masses[:, None]).clip(margin, 1 - margin)
@@ -143,7 +144,6 @@ def mixture(
 ) -> Outcome:
     """The Bernoulli mixture; its model is the pair (weights, probabilities)."""
     rng, edge = np.random.default_rng(seed), 0.5 / n if margin is None else margin
-
     draws, thresholds = np.empty((2, population, n), np.float32)
 
     def sample(model: Any) -> Any:
@@ -162,7 +162,7 @@ def mixture(
 
 
 def mutual_information(points: Array) -> Array:
-    """Between each two columns of a matrix of floats that are 0 or 1."""
+    """The mutual information between each two columns of a matrix of floats that are 0 or 1."""
     both = points.T @ points / len(points)
     ones = np.diag(both)
     only = ones[:, None] - both
@@ -202,19 +202,20 @@ def tree(
 
     def fit(_: Any, chosen: Array) -> Any:
         points = chosen.astype(np.float32)
-        merits, ones = mutual_information(points), points.mean(axis=0)
-        entropies = np.diag(merits).copy()
+        information, ones = mutual_information(points), points.mean(axis=0)
+        entropies = np.diag(information).copy()
+        # Prim's algorithm, or for a chain the greedy choice. `mask` bars the variables in `order`.
         order = [int(entropies.argmin())]
-        parents, best, barred = np.full(n, order[0]), np.full(n, -np.inf), np.zeros(n)
+        parents, best, mask = np.full(n, order[0]), np.full(n, -np.inf), np.zeros(n)
         for _ in range(n - 1):
-            barred[order[-1]] = -np.inf
-            offers = merits[order[-1]] + barred
+            mask[order[-1]] = -np.inf
+            links = information[order[-1]] + mask
             if chain:
-                best = offers - entropies
+                best = links - entropies
                 parents[best.argmax()] = order[-1]
             else:
-                parents[offers > best] = order[-1]
-                best = np.maximum(best, offers) + barred
+                parents[links > best] = order[-1]
+                best = np.maximum(best, links) + mask
             order.append(int(best.argmax()))
         both, given = (points * points[:, parents]).mean(axis=0), ones[parents]
         tables = np.array([(ones - both) / (1 - given + 1e-9), both / (given + 1e-9)])
@@ -270,10 +271,10 @@ def annealing(
     rng = np.random.default_rng(seed)
     point = rng.random((1, n)) < 0.5
     best_point, best = point[0].copy(), float(objective(point)[0])
+    # Metropolis accepts a loss of up to the temperature times an exponential variate.
     value, allowances = best, np.geomspace(*temperatures, steps) * rng.exponential(size=steps)
-    for bit, allowance in zip(
-        rng.integers(n, size=steps).tolist(), allowances.tolist(), strict=True
-    ):
+    bits = rng.integers(n, size=steps).tolist()
+    for bit, allowance in zip(bits, allowances.tolist(), strict=True):
         point[0, bit] ^= True
         proposed = float(objective(point)[0])
         if proposed < value - allowance:

@@ -31,7 +31,7 @@ def _model_of(source: Any, attribute: str) -> Any:
     return model
 
 
-def _literal(label: Any) -> str:
+def _escaped(label: Any) -> str:
     """Text that matplotlib will neither take for mathematics nor hide from a legend."""
     return "\u200b" * str(label).startswith("_") + str(label).replace("$", r"\$")
 
@@ -65,7 +65,7 @@ def convergence(
         grid, curves = best_so_far([runs] if isinstance(runs, Result) else runs, by)
         low, middle, high = np.percentile(curves, [25, 50, 75], axis=0, method="nearest")
         (line,) = ax.step(
-            grid, middle, where="post", label=None if label is None else _literal(label)
+            grid, middle, where="post", label=None if label is None else _escaped(label)
         )
         if len(curves) > 1:
             ax.fill_between(grid, low, high, step="post", color=line.get_color(), alpha=0.2, lw=0)
@@ -88,9 +88,9 @@ def probabilities(results: Result | Iterable[Any], ax: Axes | None = None) -> Ax
     if results.evaluations is None:
         raise ValueError("this run logged no points; collect its results with callback=")
     points, history = results.evaluations.points, results.history
-    ends = history["evaluations"][: history["evaluations"].searchsorted(len(points)) + 1].clip(
-        None, len(points)
-    )
+    # The log may stop within a generation, which is then the last one shown.
+    counts = history["evaluations"]
+    ends = counts[: counts.searchsorted(len(points)) + 1].clip(None, len(points))
     shares = [part.mean(axis=0) for part in np.split(points, ends)[:-1]]
     return _heat_map(_axes(ax), shares, "generation", history["generation"][: len(shares)])
 
@@ -108,22 +108,17 @@ def components(model: Any, ax: Axes | None = None, *, variables: tuple[int, int]
         style: dict[str, Any] = {"color": f"C{k}", "label": f"weight {weight:.2f}"}
         if len(mean) == 1:
             z, scale = np.linspace(-4, 4, 200), covariance.item() ** 0.5
-            ax.plot(
-                mean + scale * z,
-                weight * np.exp(-z * z / 2) / (scale * (2 * np.pi) ** 0.5),
-                **style,
-            )
+            density = weight * np.exp(-z * z / 2) / (scale * (2 * np.pi) ** 0.5)
+            ax.plot(mean + scale * z, density, **style)
             continue
         sizes, axes = np.linalg.eigh(covariance[np.ix_(variables, variables)])
         width, height = 4 * np.sqrt(sizes.clip(0))
         angle = np.degrees(np.arctan2(axes[1, 0], axes[0, 0]))
-        ax.add_patch(
-            Ellipse(tuple(mean[list(variables)]), width, height, angle=angle, alpha=0.35, **style)
-        )
-        ax.plot(*mean[list(variables)], "+", color=f"C{k}")
-    ax.set(
-        xlabel=f"x[{variables[0]}]", ylabel="density" if len(mean) == 1 else f"x[{variables[1]}]"
-    )
+        centre = tuple(mean[list(variables)])
+        ax.add_patch(Ellipse(centre, width, height, angle=angle, alpha=0.35, **style))
+        ax.plot(*centre, "+", color=f"C{k}")
+    ylabel = "density" if len(mean) == 1 else f"x[{variables[1]}]"
+    ax.set(xlabel=f"x[{variables[0]}]", ylabel=ylabel)
     ax.legend()
     return ax
 
@@ -132,24 +127,14 @@ def dependencies(model: Any, ax: Axes | None = None) -> Axes:
     """A chain's, tree's or network's edges as arcs over the variables, from parent to child."""
     ax, edges = _axes(ax), _model_of(model, "edges").edges
     n, longest = edges.max(initial=0) + 1, np.abs(np.diff(edges)).max(initial=1)
+    angles = np.linspace(0, np.pi, 40)
+    arrow: dict[str, Any] = {"arrowstyle": "-|>", "mutation_scale": 8, "shrinkA": 0, "shrinkB": 0}
     for parent, child in edges:
-        angles = np.linspace(0, np.pi, 40)
-        x, y = (
-            (parent + child + (parent - child) * np.cos(angles)) / 2,
-            abs(parent - child) * np.sin(angles),
-        )
+        x = (parent + child + (parent - child) * np.cos(angles)) / 2
+        y = abs(parent - child) * np.sin(angles)
         ax.plot(x, y, color="C0", alpha=0.6, lw=1)
-        ax.add_patch(
-            FancyArrowPatch(
-                (x[19], y[19]),
-                (x[21], y[21]),
-                arrowstyle="-|>",
-                mutation_scale=8,
-                color="C0",
-                shrinkA=0,
-                shrinkB=0,
-            )
-        )
+        # The arrowhead sits at the top of the arc.
+        ax.add_patch(FancyArrowPatch((x[19], y[19]), (x[21], y[21]), color="C0", **arrow))
     ax.plot(range(n), np.zeros(n), "k.", clip_on=False)
     ax.set(xlabel="variable", ylabel="distance between variables", ylim=(0, 1.1 * longest))
     for axis in ax.xaxis, ax.yaxis:

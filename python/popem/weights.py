@@ -1,6 +1,6 @@
 """Weightings turn a generation's values into the weights that the model is fitted to.
 
-Any function from values (higher is better, none NaN) to non-negative weights is one too.
+Any function from values (higher is better, none NaN) to non-negative weights can serve as one.
 """
 
 from typing import TYPE_CHECKING

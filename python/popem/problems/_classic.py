@@ -1,4 +1,4 @@
-"""The test problems of the literature."""
+"""The classic test problems on bits: OneMax, LeadingOnes, the peaks, traps and NK landscapes."""
 
 from typing import TYPE_CHECKING, Self
 
@@ -12,6 +12,7 @@ from ._lines import FilePath, Lines
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+#: An NK table has 2^(k + 1) values, so one takes 256 MiB at this limit.
 _MAX_K = 24
 
 
@@ -88,14 +89,14 @@ class NK(Problem):
             np.arange(1, k + 1) if adjacent else 1 + rng.choice(n - 1, k, replace=False)
             for _ in range(n)
         ]
-        self._take((np.arange(n)[:, None] + offsets) % n, rng.random((n, 2 ** (k + 1))))
+        self._set_tables((np.arange(n)[:, None] + offsets) % n, rng.random((n, 2 ** (k + 1))))
 
     @classmethod
     def from_tables(cls, inputs: "ArrayLike", tables: "ArrayLike") -> Self:
         """From `inputs` of shape (n, k + 1), counted from 0, and `tables` (n, 2 ** (k + 1))."""
         problem = cls.__new__(cls)
         Problem.__init__(problem, len(np.atleast_2d(inputs)))
-        problem._take(inputs, tables)
+        problem._set_tables(inputs, tables)
         return problem
 
     @classmethod
@@ -115,7 +116,7 @@ class NK(Problem):
         lines.end(f"the {n} tables that its header announces")
         return cls.from_tables(inputs, tables)
 
-    def _take(self, inputs: "ArrayLike", tables: "ArrayLike") -> None:
+    def _set_tables(self, inputs: "ArrayLike", tables: "ArrayLike") -> None:
         self.inputs: Array = read_only(indices("inputs", inputs, self.n))
         self.tables: Floats = read_only(summable("tables", tables))
         order = self.inputs.shape[-1]

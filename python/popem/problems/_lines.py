@@ -8,7 +8,8 @@ from pathlib import Path
 
 from ..spaces._base import MAX_VARIABLES
 
-MAX_ENTRIES = 100_000_000
+#: Limits on the entries that a header announces and on a file's size, to bound memory.
+_MAX_ENTRIES = 100_000_000
 _MAX_BYTES = 2 << 30
 _FIELD = re.compile(r"""[^\s,;"']+""")
 _COMMENT = re.compile(r"""[\s"']*(#|//|c)""")
@@ -46,7 +47,7 @@ class Lines:
         return ValueError(f"{self.path}, line {max(self.number, 1)}: {reason}")
 
     def next(self, expected: str, *lengths: int) -> list[str]:
-        """The next line, which has to exist and, if any `lengths` are given, to have one."""
+        """The next line's fields, which must number one of `lengths`, if any are given."""
         fields = next(self._lines, None)
         if fields is None:
             raise self.error(f"the file ends here, but {expected} should follow")
@@ -77,4 +78,4 @@ class Lines:
         return self.whole(field, "the number of variables", 1, MAX_VARIABLES)
 
     def count(self, field: str, what: str) -> int:
-        return self.whole(field, f"the number of {what}", 0, MAX_ENTRIES)
+        return self.whole(field, f"the number of {what}", 0, _MAX_ENTRIES)

@@ -1,4 +1,4 @@
-"""Weighted partial MaxSAT."""
+"""Weighted partial MaxSAT, and the reader of its DIMACS files."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -38,18 +38,20 @@ class MaxSAT(Problem):
         hard: Iterable[Iterable[int]] = (),
         n: int | None = None,
     ) -> None:
-        most = MAX_VARIABLES if n is None else whole("n", n)
-        soft = [_literals(clause, most) for clause in clauses]
-        every = soft + [_literals(clause, most) for clause in hard]
+        max_variable = MAX_VARIABLES if n is None else whole("n", n)
+        soft = [_literals(clause, max_variable) for clause in clauses]
+        every = soft + [_literals(clause, max_variable) for clause in hard]
         costs = np.ones(len(soft)) if weights is None else summable("weights", weights)
         if costs.shape != (len(soft),) or (costs < 0).any():
             raise ValueError(f"{len(soft)} clauses need as many weights, each at least 0")
         super().__init__(n or max((abs(literal) for c in every for literal in c), default=0))
+        # A hard clause outweighs all the soft ones, even where adding 1 would round away.
         penalty = max(costs.sum() + 1, costs.sum() * (1 + 1e-9))
         costs = np.append(costs, np.full(len(every) - len(soft), penalty))
         # A clause with a literal and its negation always holds.
         kept = [i for i, clause in enumerate(every) if len(set(map(abs, clause))) == len(clause)]
         literals = np.array([literal for i in kept for literal in every[i]], np.int64)
+        # The core stores a literal as twice its variable, plus the bit that satisfies it.
         self._define(
             "Clauses",
             variables=self.n,
@@ -87,17 +89,17 @@ class MaxSAT(Problem):
         return cls(soft, weights, hard=hard, n=n)
 
 
-def _literals(clause: Iterable[int], most: int) -> list[int]:
-    literals = list(dict.fromkeys(whole("a literal", literal, -most, most) for literal in clause))
+def _literals(clause: Iterable[int], max_variable: int) -> list[int]:
+    literals = [whole("a literal", literal, -max_variable, max_variable) for literal in clause]
     if 0 in literals:
         raise ValueError("literals count from 1, as in DIMACS, so 0 is not one")
-    return literals
+    return list(dict.fromkeys(literals))
 
 
 def _read_clauses(
-    lines: Lines, first: list[str], most: int, is_weighted: bool
+    lines: Lines, first: list[str], max_variable: int, is_weighted: bool
 ) -> Iterator[tuple[float, list[int]]]:
-    """Each clause with its weight. Clauses end at a 0, whatever the lines."""
+    """Each clause's weight and literals. A clause ends at a 0, and may span lines."""
     weight: float | None = None
     clause: list[int] = []
     fields: list[str] | None = first
@@ -106,7 +108,7 @@ def _read_clauses(
         for field in fields:
             if weight is None and is_weighted:
                 weight = math.inf if field == "h" else lines.real(field, "a weight", 0)
-            elif literal := lines.whole(field, "a literal", -most, most):
+            elif literal := lines.whole(field, "a literal", -max_variable, max_variable):
                 clause.append(literal)
             else:
                 yield (1.0 if weight is None else weight), clause

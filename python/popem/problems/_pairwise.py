@@ -1,4 +1,4 @@
-"""Problems made of terms in one or two bits."""
+"""MaxCut, QUBO and Ising, each handed to the core as a weighted cut plus a linear term."""
 
 from typing import TYPE_CHECKING, Any, Self
 
@@ -17,23 +17,23 @@ if TYPE_CHECKING:
 class _Pairwise(Problem):
     def _define_cuts(self, edges: Array, weights: Floats, linear: Floats, constant: float) -> None:
         """The value is `constant + linear @ x`, plus the weights of edges whose ends differ."""
-        real = edges[:, 0] != edges[:, 1]
+        not_loop = edges[:, 0] != edges[:, 1]
         self._define(
             "Pairwise",
             sign=1.0 if self.direction == "maximize" else -1.0,
             constant=float(constant),
             linear=linear,
-            edges=edges[real],
-            weights=weights[real],
+            edges=edges[not_loop],
+            weights=weights[not_loop],
         )
 
     @classmethod
     def _from_entries(cls, n: int, edges: Array, weights: Floats) -> Self:
         problem = cls.__new__(cls)
-        problem._take(n, edges, weights)
+        problem._set_terms(n, edges, weights)
         return problem
 
-    def _take(self, n: int, edges: Array, weights: Floats) -> None:
+    def _set_terms(self, n: int, edges: Array, weights: Floats) -> None:
         Problem.__init__(self, n)
         self.edges: Array = read_only(edges)
         self.weights: Floats = read_only(weights)
@@ -95,15 +95,15 @@ class MaxCut(_Pairwise):
             raise ValueError(f"{len(rows)} edges need as many weights, not {np.shape(weights)}")
         pairs = indices("vertices", rows[:, :2], MAX_VARIABLES if n is None else n)
         size = int(pairs.max(initial=0)) + 1 if n is None else n
-        self._take(size, pairs, summable("weights", weights))
+        self._set_terms(size, pairs, summable("weights", weights))
 
     @classmethod
     def read(cls, path: FilePath) -> Self:
         """From a Gset file: `n m`, then `i j weight` for each edge, counted from 1."""
         return cls._from_entries(*_read_entries(path))
 
-    def _take(self, n: int, edges: Array, weights: Floats) -> None:
-        super()._take(n, edges, weights)
+    def _set_terms(self, n: int, edges: Array, weights: Floats) -> None:
+        super()._set_terms(n, edges, weights)
         self._define_cuts(edges, weights, np.zeros(self.n), 0)
 
 
@@ -116,7 +116,7 @@ class QUBO(_Pairwise):
     direction = "minimize"
 
     def __init__(self, Q: Any) -> None:
-        self._take(*_matrix_entries("Q", Q))
+        self._set_terms(*_matrix_entries("Q", Q))
 
     @classmethod
     def read(cls, path: FilePath) -> Self:
@@ -124,8 +124,8 @@ class QUBO(_Pairwise):
         n, edges, values = _read_entries(path)
         return cls._from_entries(n, edges, values * (1 + (edges[:, 0] != edges[:, 1])))
 
-    def _take(self, n: int, edges: Array, weights: Floats) -> None:
-        super()._take(n, edges, weights)
+    def _set_terms(self, n: int, edges: Array, weights: Floats) -> None:
+        super()._set_terms(n, edges, weights)
         # x y = (x + y - [x != y]) / 2, which holds for a loop too.
         linear = np.bincount(edges.ravel(), np.repeat(weights / 2, 2), self.n).astype(np.float64)
         self._define_cuts(edges, -weights / 2, linear, 0)
@@ -145,7 +145,7 @@ class Ising(_Pairwise):
         fields = np.zeros(n) if h is None else summable("h", h)
         if fields.shape != (n,):
             raise ValueError(f"h must have shape ({n},), not {fields.shape}")
-        self._take_spins(n, edges, weights, fields)
+        self._set_bonds(n, edges, weights, fields)
 
     @classmethod
     def read(cls, path: FilePath) -> Self:
@@ -154,11 +154,11 @@ class Ising(_Pairwise):
         is_bond, fields = edges[:, 0] != edges[:, 1], np.zeros(n)
         fields[edges[~is_bond, 0]] = values[~is_bond]
         problem = cls.__new__(cls)
-        problem._take_spins(n, edges[is_bond], values[is_bond], fields)
+        problem._set_bonds(n, edges[is_bond], values[is_bond], fields)
         return problem
 
-    def _take_spins(self, n: int, edges: Array, weights: Floats, fields: Floats) -> None:
-        self._take(n, edges, weights)
+    def _set_bonds(self, n: int, edges: Array, weights: Floats, fields: Floats) -> None:
+        self._set_terms(n, edges, weights)
         self.h: Floats = read_only(fields)
         # s t = 1 - 2 [x != y], and s = 2 x - 1.
         self._define_cuts(edges, 2 * weights, -2 * fields, fields.sum() - weights.sum())

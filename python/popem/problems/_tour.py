@@ -1,4 +1,4 @@
-"""The travelling salesman."""
+"""The travelling salesman problem, on permutations of the cities."""
 
 from typing import TYPE_CHECKING, Self
 

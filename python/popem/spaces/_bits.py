@@ -1,4 +1,4 @@
-"""Strings of zeros and ones."""
+"""The spaces of zeros and ones: `Bits`, and `Subset`, which limits the number of ones."""
 
 import math
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ from ._base import Space, for_core
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
+#: The dtypes that the core can unpack bits into; any other is converted from uint8.
 _ROW_DTYPES = {np.dtype(name): name for name in ("bool", "uint8", "int64", "float64")}
 
 
@@ -70,6 +71,7 @@ class Subset(Bits):
 
     def _size(self) -> float:
         sizes = range(self.min_size, self.max_size + 1)
+        # Past these limits there are over 2^60 subsets, which no run exhausts.
         if len(sizes) > 64 or any(min(size, self.n - size) > 32 for size in sizes):
             return math.inf
         return float(sum(math.comb(self.n, size) for size in sizes))

@@ -1,4 +1,4 @@
-"""Whole numbers, options and orderings."""
+"""The discrete spaces other than bits: `Integers`, `Choices` and `Permutation`."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -14,8 +14,8 @@ from ._reals import CATEGORICAL, ORDERED, Box
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-#: The core holds whole numbers as floats.
-_LARGEST = 10**15
+#: The core holds whole numbers as floats, which are exact only up to 2^53.
+_MAX_BOUND = 10**15
 _MAX_OPTIONS = 100_000
 
 
@@ -27,7 +27,7 @@ class Integers(Box):
     def __init__(self, n: int, *, lower: "ArrayLike", upper: "ArrayLike") -> None:
         super().__init__(n, lower=lower, upper=upper)
         for bound in self.lower, self.upper:
-            is_whole = (np.abs(bound) <= _LARGEST) & (bound == bound.round())
+            is_whole = (np.abs(bound) <= _MAX_BOUND) & (bound == bound.round())
             self._refuse(~is_whole, "needs whole bounds within 1e15 of zero")
         self._kinds = np.full(self.n, ORDERED, np.uint8)
 
@@ -58,7 +58,8 @@ class Choices(Box):
         whole("the number of options in all", self.sizes.sum(), 1, 2 * MAX_VARIABLES)
         self._kinds = np.full(self.n, CATEGORICAL, np.uint8)
         if self.options is not None:
-            self._rows_are_points, self._table = False, _table_of(self.options)
+            self._rows_are_points, self._table = False, _lookup_table(self.options)
+        #: Whether each point gets its own copies of the options, which the objective might change.
         self._copies = any(map(_is_mutable, self.options or ()))
 
     def __repr__(self) -> str:
@@ -75,7 +76,7 @@ class Choices(Box):
         return points
 
     def _index(self, value: Any, name: str) -> int:
-        """The value itself, or else an equal option of its type, or else any equal one."""
+        """The index of the option that is `value`, else equals it in type too, else equals it."""
         options = self.options or []
         same = [i for i, option in enumerate(options) if option is value]
         equal = same or [i for i, option in enumerate(options) if _is_equal(option, value)]
@@ -84,7 +85,7 @@ class Choices(Box):
         return min(equal, key=lambda i: type(options[i]) is not type(value))
 
     def _indices(self, points: Any, name: str) -> Any:
-        """The same nesting, with indices for options; an option may itself be a sequence."""
+        """Nested lists of points, with indices for options. An option may itself be a sequence."""
         is_option = not isinstance(points, list | tuple | np.ndarray) or any(
             type(option) is type(points) and _is_equal(option, points)
             for option in self.options or ()
@@ -132,8 +133,8 @@ def _is_equal(option: Any, value: Any) -> bool:
     return np.array_equal(option, value, equal_nan=option.dtype.kind == value.dtype.kind == "f")
 
 
-def _table_of(options: list[Any]) -> Array:
-    """The options themselves: as objects, unless they are numbers or strings of one type."""
+def _lookup_table(options: list[Any]) -> Array:
+    """The options as an array: of objects, unless they are numbers or strings of one type."""
     if len(set(map(type, options))) == 1 and isinstance(options[0], int | float | str | np.generic):
         return np.array(options)
     return np.fromiter(options, object, len(options))
