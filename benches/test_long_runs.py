@@ -74,16 +74,16 @@ def test_two_processes(race):
 
 @pytest.mark.parametrize("kind", ["bits", "reals"])
 def test_checkpoint_cost(target, kind, tmp_path, monkeypatch):
-    from popem._checkpoint.session import Checkpoint
+    from popem._checkpoint.keeper import Keeper
 
-    spent, save = [], Checkpoint.save
+    spent, save = [], Keeper.save
 
     def timed(self):
         started = time.perf_counter()
         save(self)
         spent.append(time.perf_counter() - started)
 
-    monkeypatch.setattr(Checkpoint, "save", timed)
+    monkeypatch.setattr(Keeper, "save", timed)
     loss, space, _ = problem(kind, 0)
     popem.minimize(loss, space, max_seconds=20, checkpoint=tmp_path / "run", seed=0)
     target(

@@ -16,7 +16,7 @@ import popem
 import pytest
 from popem import methods, models
 from popem._checkpoint import file as _storage
-from popem._checkpoint import session as _checkpoint
+from popem._checkpoint import keeper as _checkpoint
 from resumable import FIXTURES, MIXED, RUNS, outcome, run, waves
 
 BITS = popem.Bits(24)
@@ -184,8 +184,8 @@ def test_a_damaged_or_newer_file_is_refused_and_left_alone(path, rng):
             reason, same = str(error), path.read_bytes() == damaged
         assert same
         assert not reason or "is damaged" in reason
-    _storage.write(path, {"identity": content["identity"], "version": 2})
-    with pytest.raises(ValueError, match="format version 2, and needs a newer popem"):
+    _storage.write(path, {"identity": content["identity"], "version": 3})
+    with pytest.raises(ValueError, match="format version 3, and needs a newer popem"):
         run("bits-None", checkpoint=path)
 
 
@@ -214,7 +214,7 @@ def test_a_file_is_plain_data(path):
 def test_an_optimizer_survives_saving_and_pickling(space, keywords, path):
     def step(optimizer):
         points = optimizer.pending
-        rows = optimizer._run.space._rows(points)
+        rows = optimizer._search.space._rows(points)
         optimizer.tell(points, [waves(row.astype(float)) for row in rows])
         optimizer.ask(70)
         return outcome(optimizer.result), repr(optimizer.result.model)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from . import methods, models, weights
 from ._core import VERSION as __version__
 from ._evaluation.compiled import Compiled
+from ._evaluation.outputs import Output
 from ._result import Optima, Result, Stop
 from .methods import EM
 from .optimize import Optimizer, find_optima, maximize, minimize
@@ -39,6 +40,7 @@ __all__ = [
     "Integers",
     "Optima",
     "Optimizer",
+    "Output",
     "Permutation",
     "Reals",
     "Result",

@@ -1,7 +1,9 @@
 """Checks on arguments. Most return the checked value; errors name the argument and its value."""
 
+import inspect
 import math
 import os
+import sys
 from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
@@ -108,3 +110,14 @@ def generator(seed: Seed) -> "np.random.Generator":
 def read_only(array: Any) -> Any:
     array.flags.writeable = False
     return array
+
+
+def parameters_of(function: Any) -> list[str]:
+    """The names of a user's function's parameters."""
+    options: dict[str, Any] = {}
+    if sys.version_info >= (3, 14):
+        # It would otherwise evaluate the annotations, which may name what only type checkers see.
+        import annotationlib
+
+        options["annotation_format"] = annotationlib.Format.STRING
+    return list(inspect.signature(function, **options).parameters)

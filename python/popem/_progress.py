@@ -16,7 +16,10 @@ def attach_result(error: BaseException, result: Any) -> None:
 
 
 def _has_audience() -> bool:
-    is_terminal = sys.stderr is not None and sys.stderr.isatty()
+    # A program may have replaced stderr by anything with a `write` method, or closed it.
+    is_terminal = False
+    with contextlib.suppress(AttributeError, ValueError):
+        is_terminal = sys.stderr.isatty()
     return is_terminal or "ipykernel" in sys.modules
 
 

@@ -3,20 +3,17 @@
 import math
 from enum import StrEnum
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import _core
-from ._evaluation.worker import is_failed
-from ._types import Array, Direction, Floats
+from ._evaluation.trials import CANCELLED, COMPLETE, Table, rows_of, to_dataframe
+from ._types import Array, Data, Direction, Floats
 from .models._adapter import Adapter
+from .spaces import Space
 
-if TYPE_CHECKING:
-    from .optimize._noise import Estimate
-    from .optimize._search import Run
-
-_HISTORY_ROW = np.dtype(
+HISTORY_ROW = np.dtype(
     [
         ("generation", np.int64),
         ("evaluations", np.int64),
@@ -61,6 +58,41 @@ class Evaluations(NamedTuple):
     values: Floats
 
 
+class Setup(NamedTuple):
+    """What a result needs to know of its search."""
+
+    space: Space
+    direction: Direction
+    seed: int
+    batch_size: int
+    target: float | None
+    #: The model that the method began with, if it has one: built in, or in an `Adapter`.
+    model: Any
+    has_log: bool
+
+
+class Recommendation(NamedTuple):
+    """The row that a noisy run chose, and what fresh evaluations say of it."""
+
+    row: Array
+    mean: float = math.nan
+    error: float = math.nan
+    violation: float = 0.0
+
+
+def history_of(report: _core.Report, direction: Direction) -> dict[str, Array]:
+    rows = np.frombuffer(report.history(), HISTORY_ROW)
+    signs = dict.fromkeys(("best", "mean"), 1 if direction == "maximize" else -1)
+    return {name: signs.get(name, 1) * rows[name] for name in rows.dtype.names or ()}
+
+
+def model_of(report: _core.Report, start: Any) -> Any:
+    state = report.model()
+    if isinstance(start, Adapter):
+        return (state or start).model
+    return state and start._with_data(state)
+
+
 class Result:
     """A search's outcome.
 
@@ -71,59 +103,60 @@ class Result:
         nfev: The number of points evaluated.
         nit: The number of generations, an unfinished one included.
         success: Whether `x` is feasible, has a value that is not NaN, and meets any target.
-        message: Why the run ended, and what is lacking if it did not succeed.
+        message: Why the run ended, what is lacking if it did not succeed, and what failed.
         stop: Why the run ended; None while it goes on.
         direction: "maximize" or "minimize".
         seed: With `batch_size`, what it takes to repeat the run.
         batch_size: The number of points asked at a time.
         fun_error: Under `noisy`, the standard error of `fun`; otherwise 0.
-        nfail: The number of evaluations that failed and were skipped.
+        nfail: The number of evaluations without a value: those that failed and were skipped, and
+            those that returned NaN. `message` tells them apart.
     """
 
     def __init__(
         self,
-        run: "Run",
+        setup: Setup,
         report: _core.Report,
         stop: Stop | None,
-        estimate: "Estimate | None" = None,
+        recommendation: Recommendation | None = None,
     ) -> None:
-        self._report, self._space, self._sign = report, run.space, run.sign
-        self._start_model, self._logs, self._estimate = run.model, run.logs, estimate
-        row, merit, violation = report.best()
-        self.nfev, self.nfail, self.nit = report.counts()
-        self.fun_error = 0.0
-        if estimate is not None:
-            row, merit, violation = estimate.row.astype(run.space._row_dtype), estimate.mean, 0
-            self.nfev, self.fun_error = self.nfev + len(estimate.merits), estimate.error
-            self.nfail += int(is_failed(estimate.merits).sum())
+        self._setup, self._report = setup, report
+        row, value, violation = report.best()
+        self.nfev, failures, nans, self.nit = report.counts()
+        self.nfail, self.fun_error = failures + nans, 0.0
+        if recommendation:
+            row, value, self.fun_error, violation = recommendation
         self._is_feasible = not violation > 0
-        self.x: Any = None if row is None else run.space._points(row)
-        self.fun: Any = run.sign * merit
+        self.x: Any = None if row is None else setup.space._points(row)
+        self.fun: Any = value
         self.stop = stop
-        self.direction: Direction = run.direction
-        self.seed, self.batch_size = run.seed, run.batch_size
+        self.direction: Direction = setup.direction
+        self.seed, self.batch_size = setup.seed, setup.batch_size
         if row is None:
             lack = "nothing has been evaluated"
-        elif math.isnan(merit) and estimate is not None:
+        elif math.isnan(value) and recommendation:
             lack = "x has no fresh value that is a number"
-        elif math.isnan(merit):
-            lack = "every evaluation failed" if self.nfail == self.nfev else "every value was NaN"
+        elif math.isnan(value):
+            lack = "every value was NaN" if nans else "every evaluation failed"
         elif violation > 0:
             lack = "no feasible point was found"
-        elif run.limits.target is not None and merit < run.sign * run.limits.target:
+        elif setup.target is not None and (
+            value < setup.target if setup.direction == "maximize" else value > setup.target
+        ):
             lack = "the target was not reached"
         else:
             lack = ""
         self.success = not lack
         self.message = _MESSAGES[stop] + (f"; {lack}" if lack else "")
+        if stop is Stop.EXHAUSTED and self.nfev < setup.space._size():
+            self.message = self.message.replace("evaluated every point", "asked for every point", 1)
+        for count, fate in (failures, "failed"), (nans, "returned NaN"):
+            self.message += f"; {count} of {self.nfev} evaluations {fate}" if count else ""
 
     @cached_property
     def model(self) -> Any:
         """The method's model, fitted up to the last evaluation; None if it has none."""
-        state = self._report.model()
-        if isinstance(state, Adapter):
-            return state.model
-        return state and self._start_model._with_data(state)
+        return model_of(self._report, self._setup.model)
 
     @cached_property
     def history(self) -> dict[str, Array]:
@@ -132,32 +165,55 @@ class Result:
         Long runs are thinned to 2,048 generations besides those that improved on the best, and
         to 32,768 of those.
         """
-        rows = np.frombuffer(self._report.history(), _HISTORY_ROW)
-        counts = {name: rows[name].copy() for name in ("generation", "evaluations", "seconds")}
-        return counts | {name: self._sign * rows[name] for name in ("best", "mean")}
+        history = history_of(self._report, self.direction)
+        return {name: column for name, column in history.items() if name != "improved"}
+
+    @cached_property
+    def _trials(self) -> tuple[Any, Table] | None:
+        """The logged points as the user sees them, and the other columns of their table."""
+        if not self._setup.has_log:
+            return None
+        table, space = self._report.trials(), self._setup.space
+        return space._points(rows_of(table, space)), table | {"points": None}
 
     @cached_property
     def evaluations(self) -> Evaluations | None:
         """The first 100,000 evaluations, or 32 MB of them, of a Python objective; else None."""
-        if not self._logs:
+        if self._trials is None:
             return None
-        rows, merits = self._report.evaluations()
-        if self._estimate is not None and len(merits) + len(self._estimate.merits) == self.nfev:
-            rows = np.concatenate([rows, self._estimate.rows.astype(rows.dtype)])
-            merits = np.concatenate([merits, self._estimate.merits])
-        return Evaluations(self._space._points(rows), self._sign * merits)
+        points, table = self._trials
+        if (is_evaluated := table["statuses"] != CANCELLED).all():
+            return Evaluations(points, table["values"])
+        rows = rows_of(self._report.trials(), space := self._setup.space)
+        return Evaluations(space._points(rows[is_evaluated]), table["values"][is_evaluated])
 
-    def _include(self, rows: Array, values: Floats) -> None:
-        """Counts evaluations that workers finished out of turn, before a run was cut short."""
-        if log := self.evaluations:
-            logged, _ = self._report.evaluations()
-            points = self._space._points(np.concatenate([logged, rows]))
-            self.evaluations = Evaluations(points, np.append(log.values, values))
-        self.nfev, self.nfail = self.nfev + len(values), self.nfail + int(is_failed(values).sum())
+    def to_dataframe(self) -> Any:
+        """A `pandas.DataFrame` with a row for each trial of `evaluations`, or that was cancelled.
 
-    def __getstate__(self) -> dict[str, Any]:
-        names = [*vars(self), "model", "history", "evaluations"]
-        return {name: getattr(self, name) for name in names if not name.startswith("_")}
+        Its columns are the variables, as `x[0]` or by their keys; `value`; any `constraint[0]` and
+        `equality[0]`, with their total `violation`; `status`, which is "complete", "nan", "failed"
+        or "cancelled"; `purpose`, which is "search", "given" or, at the end of a noisy run,
+        "selection" or "estimate"; and each key of `Output.info`.
+        """
+        if self._trials is None:
+            raise ValueError("the trials of a built-in or compiled objective are not kept")
+        return to_dataframe(*self._trials)
+
+    def __getstate__(self) -> Data:
+        public = [name for name in vars(self) if not name.startswith("_")]
+        names = [*public, "model", "history", "evaluations", "_trials", "_is_feasible"]
+        return {name: getattr(self, name) for name in names}
+
+    def __setstate__(self, state: Data) -> None:
+        vars(self).update(state)
+        if "_trials" not in state:
+            # A pickle of the first release has only the points and the values.
+            points, values = state["evaluations"] or (None, ())
+            tags = {
+                "statuses": np.full(len(values), COMPLETE),
+                "purposes": np.zeros(len(values), int),
+            }
+            self._trials = state["evaluations"] and (points, {"values": values} | tags)
 
     def __repr__(self) -> str:
         with np.printoptions(threshold=12, linewidth=1000):
@@ -171,12 +227,14 @@ class Result:
 class Optima(Result):
     """What `find_optima` returns: a `Result` whose `x` and `fun` list the optima, best first."""
 
-    def __init__(
-        self, run: "Run", report: _core.Report, stop: Stop | None, estimate: None = None
-    ) -> None:
-        super().__init__(run, report, stop)
-        rows, merits = run.driver.optima()
-        self.x, self.fun = run.space._points(rows), run.sign * merits
+    def __init__(self, setup: Setup, report: _core.Report, stop: Stop | None) -> None:
+        super().__init__(setup, report, stop)
+        optima, (row, value, violation) = report.optima(), report.best()
+        rows, self.fun = rows_of(optima, setup.space), optima["values"]
+        # A run that ends in the middle of its first climb still has its best point to show.
+        if len(rows) == 0 and row is not None and not (math.isnan(value) or violation > 0):
+            rows, self.fun = row[None], np.array([value])
+        self.x = setup.space._points(rows)
 
     def __repr__(self) -> str:
         values = np.array2string(self.fun, threshold=8)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ._checks import parameters_of
 from ._evaluation.outputs import as_floats
 from ._result import Result
 from ._types import Floats
@@ -82,7 +83,7 @@ def _callback(
     callback: Any, result_type: Any, place: Callable[[Floats], Floats]
 ) -> Callable[[Result], bool]:
     """SciPy's two conventions; either may raise StopIteration to stop."""
-    wants_result = list(inspect.signature(callback).parameters) == ["intermediate_result"]
+    wants_result = parameters_of(callback) == ["intermediate_result"]
 
     def call(result: Result) -> bool:
         try:

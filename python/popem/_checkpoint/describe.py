@@ -3,7 +3,9 @@
 Only popem's own classes are ever built from a description. Of a user's object it keeps the name.
 """
 
+import copy
 import inspect
+import json
 from typing import Any
 
 import numpy as np
@@ -72,3 +74,35 @@ def rebuild(description: Any, what: str) -> Any:
         return dict(rebuild(description["dict"], what))
     arguments = {name: rebuild(value, what) for name, value in description["arguments"].items()}
     return _CLASSES[description["class"]](**arguments)
+
+
+def is_same(saved: Any, now: Any) -> bool:
+    """Whether two descriptions agree. A keyword newer than the file counts as its default."""
+    if isinstance(saved, list) and isinstance(now, list):
+        return len(saved) == len(now) and all(map(is_same, saved, now))
+    if not (isinstance(saved, dict) and isinstance(now, dict)):
+        return json.dumps(saved) == json.dumps(now)
+    if "class" in now and saved.get("class") == now["class"]:
+        parameters = inspect.signature(_CLASSES[now["class"]]).parameters
+        defaults = {name: describe(parameters[name].default) for name in now["arguments"]}
+        saved, now = defaults | saved["arguments"], now["arguments"]
+    return saved.keys() == now.keys() and all(is_same(saved[key], now[key]) for key in now)
+
+
+def describe_model(model: Any) -> Data:
+    """A model with its parameters."""
+    for name in "state", "from_state":
+        if not callable(getattr(model, name, None)):
+            raise TypeError(f"a checkpoint needs a {name} method on {type(model).__name__}")
+    return {"description": describe(model), "state": model.state()}
+
+
+def restore_model(saved: Data, blank: Any, space: spaces.Space) -> Any:
+    """The inverse of `describe_model`. `blank` is the model that the method would start from."""
+    if "object" in saved:
+        # A pickle holds the model itself, and so needs no `state` method.
+        blank = saved["object"]
+    elif "class" in saved["description"]:
+        # The saved run may have begun from an `x0` model with other settings than the method's.
+        blank = rebuild(saved["description"], "method")._for_run(space, None, 0)
+    return copy.deepcopy(blank).from_state(saved["state"]) if "state" in saved else blank

@@ -1,14 +1,70 @@
-"""What an objective may return. The core calls these for all but the commonest types."""
+"""What an objective may return. The core calls the readers here for all but plain numbers."""
 
 import reprlib
+from collections.abc import Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._types import Floats
+from .._types import Data, Floats
 
 NUMBERS = (Real, np.bool_)
+
+
+class Output:
+    """All that one evaluation gives, for an objective that has more to say than its value.
+
+    From a vectorized objective, each field, and each entry of `info`, has a row for each point.
+
+    Args:
+        value: The objective's value.
+        constraints: A number or a vector that is at most 0 where the point is feasible.
+        equalities: A number or a vector that is within 1e-6 of 0 where the point is feasible.
+        info: A dict of anything else to keep, which `Result.to_dataframe` shows as columns. A
+            checkpoint keeps numbers, strings, lists and dicts; it keeps an array as a list, and
+            any other object as its `repr`.
+    """
+
+    __slots__ = ("constraints", "equalities", "info", "value")
+
+    def __init__(
+        self,
+        value: Any,
+        constraints: Any = None,
+        equalities: Any = None,
+        info: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.value, self.constraints, self.equalities = value, constraints, equalities
+        self.info = info
+
+    def __repr__(self) -> str:
+        given = [name for name in self.__slots__[:-1] if getattr(self, name) is not None]
+        fields = "".join(f", {name}={getattr(self, name)!r}" for name in given)
+        return f"Output({self.value!r}{fields})"
+
+
+class Block(NamedTuple):
+    """The checked outputs of some consecutive trials, as the core reads them."""
+
+    values: Floats
+    is_failed: bool = False
+    #: Each has a row for each trial.
+    inequalities: Floats | None = None
+    equalities: Floats | None = None
+    info: list[Data] | None = None
+
+
+class Blocks(list[Block]):
+    """Outputs that have been checked already."""
+
+
+class InvalidOutputError(TypeError, ValueError):
+    """A function returned something unusable. That is a mistake in it, so it is never skipped."""
+
+
+def failures(count: int) -> Blocks:
+    return Blocks([Block(np.full(count, np.nan), is_failed=True)])
 
 
 def as_floats(returned: Any, expected: str) -> Floats:
@@ -20,7 +76,7 @@ def as_floats(returned: Any, expected: str) -> Floats:
     except ValueError:
         is_numeric = False
     if not is_numeric:
-        raise TypeError(
+        raise InvalidOutputError(
             f"expected {expected}, but got {type(returned).__name__}: {reprlib.repr(returned)}"
         )
     floats = array.astype(np.float64)
@@ -28,19 +84,84 @@ def as_floats(returned: Any, expected: str) -> Floats:
     return np.asarray(floats if type(floats) is np.ndarray else np.ma.filled(floats, np.nan))
 
 
-def as_value(returned: Any) -> float:
-    expected = "the objective to return one number"
-    array = as_floats(returned, expected)
-    if array.size != 1:
-        raise ValueError(f"expected {expected}, but got an array of shape {array.shape}")
-    return float(array.item())
+def _values(returned: Any, count: int | None) -> Floats:
+    """A value for each of `count` points or, with None, for a single point."""
+    if count is None:
+        array = as_floats(returned, expected := "the objective to return one number")
+        if array.size != 1:
+            raise InvalidOutputError(
+                f"expected {expected}, but got an array of shape {array.shape}"
+            )
+    else:
+        array = as_floats(returned, expected := f"one value for each of {count} points")
+        if array.size != count or array.squeeze().ndim > 1:
+            raise InvalidOutputError(
+                f"expected {expected}, shape ({count},), but got shape {array.shape}"
+            )
+    return array.ravel()
 
 
-def as_values(returned: Any, count: int) -> Floats:
-    if type(returned) is np.ndarray and returned.shape == (count,) and returned.dtype == float:
+def constraint_rows(returned: Any, count: int | None) -> Floats:
+    """A row of constraint values for each of `count` points or, with None, for a single point."""
+    array = as_floats(returned, "a constraint to return numbers")
+    if array.size and np.asarray(returned).dtype == bool:
+        raise InvalidOutputError(
+            "a constraint must return a number that is at most 0 where feasible, not a bool"
+        )
+    if count is not None and array.shape[:1] != (count,):
+        raise InvalidOutputError(
+            f"a vectorized constraint must return one row a point, not shape {array.shape}"
+        )
+    return array.reshape(count or 1, array.size // (count or 1))
+
+
+def _info(info: Any, count: int | None) -> list[Data]:
+    """A dict for each point. Arrays are copied, as the objective may write to them again."""
+    if not (isinstance(info, Mapping) and all(isinstance(name, str) for name in info)):
+        raise InvalidOutputError(f"info must be a dict whose keys are strings, not {info!r:.80}")
+    own = {name: it.copy() if isinstance(it, np.ndarray) else it for name, it in info.items()}
+    if count is None:
+        return [own]
+    for name, column in own.items():
+        if isinstance(column, str | Mapping) or np.shape(np.asarray(column, object))[:1] != (
+            count,
+        ):
+            raise InvalidOutputError(
+                f"info[{name!r}] must have an entry for each of {count} points"
+            )
+    return [dict(zip(own, row, strict=True)) for row in zip(*own.values(), strict=True)]
+
+
+def _block(returned: Any, count: int | None) -> Block:
+    if not isinstance(returned, Output):
+        return Block(_values(returned, count))
+    inequalities, equalities = (
+        None if field is None else constraint_rows(field, count)
+        for field in (returned.constraints, returned.equalities)
+    )
+    info = None if returned.info is None else _info(returned.info, count)
+    return Block(_values(returned.value, count), False, inequalities, equalities, info)
+
+
+def read_one(returned: Any) -> Blocks:
+    """What an objective returned for one point."""
+    return returned if type(returned) is Blocks else Blocks([_block(returned, None)])
+
+
+def read_many(returned: Any, count: int) -> Blocks:
+    """What an objective returned for `count` points: values, an `Output`, or a list of either."""
+    if type(returned) is Blocks:
         return returned
-    expected = f"one value for each of {count} points"
-    array = as_floats(returned, expected)
-    if array.size != count or array.squeeze().ndim > 1:
-        raise ValueError(f"expected {expected}, shape ({count},), but got shape {array.shape}")
-    return array.reshape(count)
+    if isinstance(returned, Output):
+        is_single = count == 1 and np.ndim(returned.value) == 0
+        return Blocks([_block(returned, None if is_single else count)])
+    is_list = isinstance(returned, list | tuple) or getattr(returned, "dtype", None) == np.dtype(
+        "O"
+    )
+    if not (is_list and Output in set(map(type, returned))):
+        return Blocks([_block(returned, count)])
+    if len(returned) != count:
+        raise InvalidOutputError(
+            f"expected an output for each of {count} points, not {len(returned)}"
+        )
+    return Blocks(_block(each, None) for each in returned)

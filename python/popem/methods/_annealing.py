@@ -7,7 +7,10 @@ from typing import Any
 from .._checks import positive, whole
 from ..models._kernel import mutation_data
 from ..spaces import Space
-from ._base import Method, Plan, ProblemSetup
+from ._base import Method, Plan, ProblemSetup, patience
+
+#: The length of the first round; a rule of thumb. Batches lengthen it, as they waste some steps.
+_STEPS_A_VARIABLE = 20
 
 
 class Annealing(Method):
@@ -38,15 +41,17 @@ class Annealing(Method):
 
     def _plan(self, problem: ProblemSetup) -> Plan:
         batch_size, generation = problem.small_steps()
-        pair = self.temperatures
+        pair, n = self.temperatures, problem.space.n
+        steps = self.steps or _STEPS_A_VARIABLE * n * math.isqrt(batch_size)
         strategy = {
             "generation": generation,
             "mutation": mutation_data(None, self.step, problem.space),
             "temperatures": pair and {"hot": pair[0], "cold": pair[1]},
             "heat": 1.0,
-            "steps": self.steps or 20 * problem.space.n * math.isqrt(batch_size),
+            "steps": steps,
         }
-        return Plan({"Annealing": strategy}, batch_size)
+        waits = (max(each * n, steps // 2) + 500 for each in (60, 2000))
+        return Plan({"Annealing": strategy}, batch_size, patience(*waits))
 
 
 class Langevin(Annealing):

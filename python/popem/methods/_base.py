@@ -9,13 +9,16 @@ from .._config import Config
 from .._types import Array, Data, Direction, Floats
 from ..spaces import Space
 
-#: A method that moves one point at a time takes this many for a vectorized objective.
+#: A method that moves one point at a time takes this many at once for a vectorized objective, which
+#: spreads the cost of a NumPy call thinly enough.
 VECTOR_BATCH = 64
-#: And it counts at least this many evaluations as a generation.
+#: Such a method counts at least this many evaluations as a generation, as the manual states.
 SHORTEST_GENERATION = 16
 
 
 class ProblemSetup(NamedTuple):
+    """What a method knows of a run when it plans it."""
+
     space: Space
     direction: Direction
     seed: int
@@ -31,6 +34,9 @@ class ProblemSetup(NamedTuple):
     workers: int | None
     #: Whether the objective takes a point at a time, and so cannot tell how batches are cut.
     is_pointwise: bool
+    is_built_in: bool
+    #: Present when a run resumes: from the model that the method would start with to the saved one.
+    restore_model: Callable[[Any], Any] | None
 
     def whole_batches(self, size: int) -> int:
         """`size`, rounded up to a multiple of any batch size given, or else of the workers."""
@@ -49,9 +55,28 @@ class ProblemSetup(NamedTuple):
         return batch, -(-SHORTEST_GENERATION // batch) * batch
 
 
+def patience(evaluations: int, deltas: int = 0, persistence: int = 1) -> Data:
+    """How long a run with no limit waits for progress; `stopping.rs` has the rule.
+
+    Each method's numbers are rules of thumb, which `tests/test_contracts.py` holds to solving
+    small problems.
+    """
+    return {
+        "evaluations": evaluations,
+        "deltas": max(deltas, evaluations),
+        "persistence": persistence,
+    }
+
+
 class Plan(NamedTuple):
+    """How the core is to run a method on one problem."""
+
+    #: The strategy's configuration, under its name in the core.
     strategy: Data
     batch_size: int
+    patience: Data
+    #: The least number of scores that the trial store has to remember by point.
+    cache: int = 0
     #: The starting model, if the method has one: built in, or in an `Adapter`.
     model: Any = None
     #: Whether that is the model which `x0` gave. If not, the run starts from samples of it.
@@ -61,7 +86,7 @@ class Plan(NamedTuple):
     #: Whether the strategy needs the objective's gradient, and one that the method brings.
     needs_gradient: bool = False
     gradient: Any = None
-    #: The parts that a batch is asked and told in, all of which are out at once.
+    #: The number of parts that a batch is asked and told in. All of them are out at once.
     overlap: int = 1
     #: A weighting written in Python.
     weigh: Callable[[Floats], Floats] | None = None

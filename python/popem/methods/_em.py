@@ -13,7 +13,7 @@ from ..models._adapter import Adapter
 from ..models._base import CoreModel
 from ..spaces import Space
 from ..weights import Boltzmann, Proportional, Quantile, Weighting
-from ._base import Method, Plan, ProblemSetup
+from ._base import Method, Plan, ProblemSetup, patience
 
 
 def usual_population(space: Space) -> int:
@@ -69,6 +69,8 @@ class EM(Method):
         model = problem.start_model if takes_start else self.model
         if isinstance(model, Model):
             model = model._for_run(space, problem.starts, problem.seed)
+        if problem.restore_model:
+            model = problem.restore_model(model)
         if isinstance(self.weighting, Proportional | Boltzmann) and isinstance(model, Model):
             # These tilt a Gaussian without narrowing it, so it needs no guard on a slope.
             model = model._with(_is_guarded=False)
@@ -76,18 +78,23 @@ class EM(Method):
             model = Adapter(model, space, self.learning_rate)
 
         core_weighting: Any = self.weighting if _is_core_weighting(self.weighting) else None
-        strategy = {
-            "model": {"Foreign": {}} if isinstance(model, Adapter) else model._data(),
+        update = {
             "weighting": {"Foreign": {}} if core_weighting is None else core_weighting._data(),
-            "population": population,
             "learning_rate": self.learning_rate,
             # Under noise, a point that outlived its generation would do so on its luck.
             "elites": 0 if problem.is_noisy else self.elites,
             "niching": 0 if problem.is_noisy else self.niching,
         }
-        batch_size = min(problem.batch_size or population, population)
-        weigh = None if core_weighting else partial(_checked_weights, self.weighting)
-        return Plan({"Em": strategy}, batch_size, model, takes_start, weigh=weigh)
+        state = {"Foreign": {}} if isinstance(model, Adapter) else model._data()
+        wait = max(int(30 + 5 / self.learning_rate) * population, 40 * space.n + 200)
+        return Plan(
+            {"Em": {"model": state, "update": update, "population": population}},
+            min(problem.batch_size or population, population),
+            patience(min(wait, 2**62)),
+            model=model,
+            took_start_model=takes_start,
+            weigh=None if core_weighting else partial(_checked_weights, self.weighting),
+        )
 
 
 def _keeps_core_methods(model: CoreModel) -> bool:

@@ -15,7 +15,7 @@ from ..models import Gaussian
 from ..models._gaussian_em import check_covariance_size, starting_spread
 from ..spaces import Space
 from ..spaces._reals import Box
-from ._base import Method, Plan, ProblemSetup
+from ._base import Method, Plan, ProblemSetup, patience
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -26,7 +26,7 @@ _UNFITTED = Gaussian(covariance="diagonal")
 
 
 def hansens_population(space: Space) -> int:
-    """Hansen's default."""
+    """The default population of CMA-ES."""
     return 4 + int(3 * math.log(space.n))
 
 
@@ -70,16 +70,24 @@ class _Evolution(Method):
             start, (mean, scales) = _UNFITTED, starting_spread(space, problem.starts, 1, 0)
         if self.sigma is not None:
             scales = np.broadcast_to(self.sigma, space.n)
+        growth = 0 if problem.is_noisy else self._growth
         strategy: Data = {
             "rule": {self._rule: {}},
             "population": population,
             "generation": generation,
-            "growth": 0 if problem.is_noisy else self._growth,
+            "growth": growth,
             "is_diagonal": self._is_diagonal(space),
             "mean": mean.tobytes(),
             "scales": scales.tobytes(),
         }
-        return Plan({"Evolution": strategy}, batch_size, start, takes_start)
+        if problem.restore_model:
+            saved = problem.restore_model(_UNFITTED)
+            spread = saved.std**2 if self._is_diagonal(space) else saved.cov
+            strategy["saved"] = {"mean": saved.mean.tobytes(), "covariance": spread.tobytes()}
+        # It waits for sixty generations of the population that two restarts lead to.
+        later = min(population * max(growth, 1) ** 2, 100)
+        wait = patience(max(500 + 10 * space.n * min(space.n, 30), 60 * later))
+        return Plan({"Ipop": strategy}, batch_size, wait, model=start, took_start_model=takes_start)
 
 
 class CMAES(_Evolution):

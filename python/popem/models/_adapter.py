@@ -1,12 +1,11 @@
-"""The door through which a model written in Python enters the core."""
+"""How the core calls a model that is written in Python."""
 
 import copy
-import inspect
 from typing import Any
 
 import numpy as np
 
-from .._checks import finite
+from .._checks import finite, parameters_of
 from .._config import changed
 from .._types import Array, Data, Floats
 from ..spaces import Space
@@ -27,17 +26,9 @@ class Adapter:
                 )
         self.model = copy.deepcopy(model)
         self.space = space
-        self.takes_seed_by_name = "seed" in inspect.signature(model.sample).parameters
+        self.takes_seed_by_name = "seed" in parameters_of(model.sample)
         #: A `fit` may change the model in place, until it is seen to return another.
         self.fits_in_place = not isinstance(model, Model)
-
-    def state(self) -> Any:
-        for name in "state", "from_state":
-            if not callable(getattr(self.model, name, None)):
-                raise TypeError(
-                    f"a checkpoint needs a {name} method on {type(self.model).__name__}"
-                )
-        return self.model.state()
 
     def holding(self, model: Any) -> "Adapter":
         return changed(self, model=model)

@@ -1,23 +1,28 @@
-"""`maximize`, `minimize` and `find_optima`."""
+"""`minimize`, `maximize` and `find_optima`."""
 
 import inspect
+import math
 import os
+import time
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Concatenate, Literal, ParamSpec, cast
 
+from .._checkpoint import opened
 from .._checks import number, whole
 from .._evaluation.compiled import Compiled
-from .._evaluation.objective import Evaluation, direction_for, runs_in_core, space_for
+from .._evaluation.objective import direction_for, space_for
 from .._evaluation.options import evaluation_options, limits
-from .._progress import Progress
-from .._result import Optima, Result
-from .._types import Direction, Seed
+from .._progress import Progress, attach_result
+from .._result import Optima, Result, Stop
+from .._types import Data, Direction, Seed
 from ..methods import Method
 from ..spaces import Space
-from ._call import Call
-from ._search import Goal, Run, open_checkpoint
+from ..spaces._product import as_space
+from ._search import Goal, Search
 
 _Parameters = ParamSpec("_Parameters")
+_NOTHING_KEPT = nullcontext()
 
 
 def search(
@@ -53,7 +58,8 @@ def search(
     Ctrl-C, reaches the caller with the work so far as its `popem_result`.
 
     Args:
-        objective: A function of a point, a `Compiled` function, or one of `popem.problems`.
+        objective: A function from a point to a number or an `Output`, a `Compiled` function, or
+            one of `popem.problems`.
         space: What the objective receives. A built-in problem brings its own.
         method: A name, one of `popem.methods`, or an `EM`. The default needs no tuning.
         max_evals: The most points to evaluate.
@@ -74,7 +80,7 @@ def search(
         eval_timeout: The seconds after which an evaluation on a worker has failed.
         checkpoint: A file that the run saves itself to, and that the same call resumes from.
         constraints: A function, or a list of them, whose values are at most 0 where a point is
-            feasible. They are called like the objective, and may return vectors.
+            feasible. They are called with the objective and like it, and may return vectors.
         noisy: Whether values vary from call to call. The result is then a recommended point, with
             the mean of fresh evaluations, for which 8% of the limits are held back.
         gradient: The objective's gradient, for the method "langevin".
@@ -84,58 +90,131 @@ def search(
     """
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be callable, not {callback!r}")
-    options = evaluation_options(
-        args, vectorized, threads, executor, workers, on_error, eval_timeout
-    )
-    if file := open_checkpoint(checkpoint):
-        seed, batch_size = file.settled("seed", seed), file.settled("batch_size", batch_size)
-    run = Run(
-        space_for(objective, space, goal.direction),
+    arguments = (
+        objective,
+        as_space(space_for(objective, space, goal.direction)),
         goal,
         limits(max_evals, max_seconds, max_generations, target),
-        options,
-        "core" if runs_in_core(objective, options) else "python",
-        method=method,
-        x0=x0,
-        seed=seed,
-        batch_size=batch_size,
-        constraints=constraints,
-        noisy=noisy,
-        gradient=gradient,
+        evaluation_options(args, vectorized, threads, executor, workers, on_error, eval_timeout),
     )
-    evaluation, bar = (
-        Evaluation(objective, run.space, run.sign, options),
-        Progress(progress, max_evals),
-    )
-    try:
-        return Call(run, evaluation, file, bar, callback).result()
-    finally:
-        bar.close()
-        evaluation.close()
+    keywords: Data = {"method": method, "x0": x0, "seed": seed, "batch_size": batch_size}
+    keywords |= {"constraints": constraints, "noisy": noisy, "gradient": gradient}
+    if checkpoint is None:
+        return _Run(Search(*arguments, **keywords), callback, progress).result()
+    from ._record import content, resumed
+
+    with opened(checkpoint) as keeper:
+        saved = keeper.saved
+        made = resumed(saved, *arguments, **keywords) if saved else Search(*arguments, **keywords)
+        run = _Run(made, callback, progress, keeper)
+        return run.result(keeper.keeping(lambda: content(made, run.is_finished), made.runner))
 
 
-def _directed(
-    function: Callable[Concatenate[Goal, _Parameters], Result], direction: Direction, best: str
-) -> Callable[_Parameters, Result]:
-    """`function` as a verb, so that its keywords are spelled out once."""
+class _Run:
+    """Steps a search to its end, between the progress bar, the checkpoint and the callback."""
 
-    def verb(*args: _Parameters.args, **keywords: _Parameters.kwargs) -> Result:
-        if not names.issuperset(keywords):
-            unknown = min(keywords.keys() - names)
-            raise TypeError(f"{direction}() got an unexpected keyword argument {unknown!r}")
-        return function(goal, *args, **keywords)
+    def __init__(
+        self, search: Search, callback: Any, progress: bool | None, keeper: Any = None
+    ) -> None:
+        self.search, self.callback, self.keeper = search, callback, keeper
+        self.bar, self.is_finished = Progress(progress, search.limits.max_evals), False
 
-    goal, signature = Goal(direction), inspect.signature(function)
-    parameters = list(signature.parameters.values())[1:]
-    names = {parameter.name for parameter in parameters}
-    verb.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    verb.__name__ = verb.__qualname__ = direction
-    verb.__doc__ = (function.__doc__ or "").replace("{best}", best)
-    return verb
+    def result(self, keeping: AbstractContextManager[None] = _NOTHING_KEPT) -> Result:
+        runner = self.search.runner
+        try:
+            with keeping:
+                try:
+                    stop = self._finish()
+                finally:
+                    runner.core.collect()
+                self.is_finished = True
+            return self.search.result(stop)
+        except BaseException as error:
+            attach_result(error, self.search.result(Stop.INTERRUPTED))
+            raise
+        finally:
+            self.bar.close()
+            runner.close()
+
+    def _finish(self) -> str:
+        search, callback, limits = self.search, self.callback, self.search.limits
+        deadline = time.monotonic() + (
+            math.inf if limits.max_seconds is None else limits.max_seconds
+        )
+        stop, generations = None, search.core.generations
+        while stop is None:
+            stop = search.core.advance(callback is not None)
+            self._tick()
+            if callback is not None and search.core.generations > generations:
+                generations = search.core.generations
+                if callback(search.result(None)):
+                    search.core.call_off()
+                    callback = None
+        if search.remeasurement:
+            search.core.abandon()
+            if self.keeper:
+                # A journal can follow only a snapshot in which the search is over.
+                self.keeper.save()
+            search.runner.tick = self._tick
+            search.remeasurement.run(limits.max_evals, deadline, stop == Stop.MAX_EVALS)
+        return stop
+
+    def _tick(self) -> None:
+        if self.keeper:
+            self.keeper.tick()
+        self.bar.update(self._status)
+
+    def _status(self) -> tuple[int, str]:
+        report = self.search.core.report(False)
+        return report.counts()[0], f"best {report.best()[1]:.8g}"
 
 
-maximize = _directed(search, "maximize", "highest")
-minimize = _directed(search, "minimize", "lowest")
+def _with_keywords_of(
+    source: Callable[Concatenate[Goal, _Parameters], Result], best: str
+) -> Callable[[Callable[..., Result]], Callable[_Parameters, Result]]:
+    """Gives a function that passes its keywords on to `source` that signature and docstring.
+
+    Editors see the keywords either way: Jedi follows the call, and type checkers the `ParamSpec`.
+    """
+
+    def decorate(function: Any) -> Any:
+        function.__signature__ = _joined_signature(function, source)
+        function.__doc__ = (source.__doc__ or "").replace("{best}", best)
+        return function
+
+    return decorate
+
+
+def _joined_signature(function: Any, source: Any) -> inspect.Signature:
+    own, others = inspect.signature(function), inspect.signature(source).parameters.values()
+    keywords = [parameter for parameter in others if parameter.kind is parameter.KEYWORD_ONLY]
+    return own.replace(parameters=[*list(own.parameters.values())[:-1], *keywords])
+
+
+def _check_keywords(caller: str, keywords: Data) -> None:
+    """Python's own error would name `search`, which the user has not called."""
+    for unknown in keywords.keys() - (search.__kwdefaults__ or {}).keys():
+        raise TypeError(f"{caller}() got an unexpected keyword argument {unknown!r}")
+
+
+@_with_keywords_of(search, "lowest")
+def minimize(
+    objective: Callable[..., Any] | Compiled,
+    space: Space | Mapping[Any, Any] | None = None,
+    **keywords: Any,
+) -> Result:
+    _check_keywords("minimize", keywords)
+    return search(Goal("minimize"), objective, space, **keywords)
+
+
+@_with_keywords_of(search, "highest")
+def maximize(
+    objective: Callable[..., Any] | Compiled,
+    space: Space | Mapping[Any, Any] | None = None,
+    **keywords: Any,
+) -> Result:
+    _check_keywords("maximize", keywords)
+    return search(Goal("maximize"), objective, space, **keywords)
 
 
 def find_optima(
@@ -149,17 +228,20 @@ def find_optima(
 ) -> Optima:
     """Search for all of the best points, and return them best first.
 
+    The objective, the space and the other keywords are as for `maximize`.
+
     Args:
-        objective: As for `maximize`.
-        space: As for `maximize`.
         direction: "maximize" or "minimize". A built-in problem brings its own.
         tolerance: How much worse than the best an optimum may be. By default, only equals count.
         max_optima: The most to return.
-        keywords: Those of `maximize`.
     """
+    _check_keywords("find_optima", keywords)
     direction = direction_for(objective, direction, "find_optima")
     archive = {
         "tolerance": None if tolerance is None else number("tolerance", tolerance, 0),
         "capacity": whole("max_optima", max_optima, 1, 1_000_000),
     }
     return cast(Optima, search(Goal(direction, archive), objective, space, **keywords))
+
+
+find_optima.__signature__ = _joined_signature(find_optima, search)  # type: ignore[attr-defined]

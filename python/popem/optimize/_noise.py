@@ -1,125 +1,170 @@
-"""The end of a noisy run: choose a point without trusting one value, then measure it afresh."""
+"""The end of a noisy run: choose a point without trusting one value, then measure it afresh.
+
+It keeps no state of its own. What is left to do follows from the trial store, so a resumed run
+goes on where it was.
+"""
 
 import math
 import time
-from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from .._evaluation.options import Limits
+from .._evaluation.runner import BY_HAND, Runner
+from .._evaluation.trials import ESTIMATE, SELECTION, Table, rows_of
+from .._result import Recommendation
 from .._types import Array, Floats
-from ..spaces import Space
 from ..spaces._reals import CATEGORICAL, Box
 
-#: The share of the limits that is held back for this.
-_RESERVE = 0.08
-_RIVALS = 7
+#: The share of the limits that is held back for this, within these numbers of evaluations, and the
+#: number held back with no limit. The manual states the first and the third.
+_RESERVE, _MIN_RESERVE, _MAX_RESERVE, _USUAL_RESERVE = 0.08, 10, 2000, 120
+#: The rest are rules of thumb. The consensus averages this share of the recent points, best first.
+_CONSENSUS_SHARE = 0.7
+#: The luckiest points that may challenge it, and the evaluations that each candidate needs.
+_RIVALS, _EVALUATIONS_A_CANDIDATE = 7, 8
+#: A rival has to win by this many standard errors.
+_MARGIN = 3
+#: While a run goes on, a consensus of more points than this is reused until the run has made this
+#: share as many further evaluations. A callback then costs time in proportion to the run's length.
+_LARGE_WINDOW, _STALE_SHARE = 1024, 0.25
 
 
-def reserved(max_evals: int | None) -> int:
-    """The evaluations held back."""
+def _reserved(max_evals: int | None) -> int:
     if max_evals is None:
-        return 120
-    return min(max(round(_RESERVE * max_evals), min(10, max_evals // 2)), 2000)
+        return _USUAL_RESERVE
+    least = min(_MIN_RESERVE, max_evals // 2)
+    return min(max(round(_RESERVE * max_evals), least), _MAX_RESERVE)
 
 
 def less_reserve(limits: Limits) -> Limits:
     """The limits of the search itself."""
     evals, seconds = limits.max_evals, limits.max_seconds
     return limits._replace(
-        max_evals=evals and evals - reserved(evals),
+        max_evals=evals and evals - _reserved(evals),
         max_seconds=seconds and seconds * (1 - _RESERVE),
     )
 
 
-def candidates(
-    space: Space, rows: Array, merits: Floats, violations: Callable[[Array], Floats] | None
-) -> Array:
-    """The consensus of the better of the latest points, and then the luckiest few of them."""
-    rows = rows.astype(space._core_dtype)[np.argsort(-merits, kind="stable")]
-    better = rows[: math.ceil(len(rows) * 0.7)]
-    if isinstance(space, Box):
-        centre = space._coordinates(better).mean(axis=0)
-        for i in np.flatnonzero(space._kinds == CATEGORICAL):
-            centre[i] = np.bincount(better[:, i].astype(np.intp)).argmax()
-    else:
-        centre = (better.mean(axis=0) > 0.5).astype(np.uint8)
-    firsts = np.sort(np.unique(rows[: 8 * _RIVALS], axis=0, return_index=True)[1])
-    consensus = space._decoded(centre[None])
-    is_feasible = violations is None or violations(consensus.astype(space._row_dtype))[0] == 0
-    return np.concatenate([consensus[: int(is_feasible)], rows[firsts[:_RIVALS]]])
+class Remeasurement:
+    def __init__(self, runner: Runner) -> None:
+        self.runner, self.space = runner, runner.space
+        #: The last provisional recommendation, and the evaluations up to which it serves.
+        self._provisional: tuple[Recommendation | None, float] = None, 0
 
+    def _candidates(self) -> tuple[Array, int]:
+        """The consensus of the better recent points, then the luckiest; and how many there were."""
+        space, recent = self.space, self.runner.core.table("recent")
+        order = np.argsort(-self.runner.sign * recent["values"], kind="stable")
+        rows = rows_of(recent, space, space._core_dtype)[order]
+        if len(rows) == 0:
+            return rows, 0
+        better = rows[: math.ceil(len(rows) * _CONSENSUS_SHARE)]
+        if isinstance(space, Box):
+            centre = space._coordinates(better).mean(axis=0)
+            for i in np.flatnonzero(space._kinds == CATEGORICAL):
+                centre[i] = np.bincount(better[:, i].astype(np.intp)).argmax()
+        else:
+            centre = (better.mean(axis=0) > 0.5).astype(np.uint8)
+        distinct = list({row.tobytes(): row for row in rows[: 8 * _RIVALS]}.values())
+        return np.vstack([space._decoded(centre[None]), *distinct[:_RIVALS]]), len(rows)
 
-class Estimate(NamedTuple):
-    """A recommended row and what fresh evaluations say of it."""
+    def _measured(self, purpose: int) -> tuple[Array, Table]:
+        table = self.runner.core.table("remeasured")
+        is_wanted = table["purposes"] == purpose
+        rows = rows_of(table, self.space, self.space._core_dtype)[is_wanted]
+        return rows, {name: table[name][is_wanted] for name in ("values", "violations")}
 
-    row: Array
-    mean: float
-    error: float
-    #: Every evaluation made for this.
-    rows: Array
-    merits: Floats
+    def run(self, max_evals: int | None, deadline: float, is_spent: bool) -> None:
+        """Makes the evaluations that are left to make. The store must have no open batch."""
+        core = self.runner.core
+        candidates, _ = self._candidates()
+        if len(candidates) == 0:
+            return
+        core.set_limits({})
+        room = (max_evals or math.inf) - core.evaluations + len(core.table("remeasured")["ids"])
+        budget = int(room if is_spent else min(room, _reserved(max_evals)))
+        if len(self._measured(ESTIMATE)[0]) == 0:
+            rivals = candidates[: budget // _EVALUATIONS_A_CANDIDATE]
+            halfway = (time.monotonic() + deadline) / 2
+            if len(rivals) > 1:
+                self._measure(rivals, budget // 2 // len(rivals), SELECTION, halfway)
+            elif core.counts()["infeasible"] and budget > 1:
+                # Feasible points may have an infeasible consensus.
+                self._measure(candidates[:1], 1, SELECTION, halfway)
+        left = budget - len(self._measured(SELECTION)[0])
+        self._measure(self._choice(candidates)[None], left, ESTIMATE, deadline)
 
+    def _measure(self, rows: Array, repeats: int, purpose: int, deadline: float) -> None:
+        """Evaluates the rows `repeats` times in all, or to the deadline but at least once."""
+        total = repeats * len(rows)
+        step = total if deadline == math.inf else max(len(rows), self.runner.options.workers or 1)
+        for done in range(len(self._measured(purpose)[0]), total, max(step, 1)):
+            if done >= len(rows) and time.monotonic() > deadline:
+                break
+            turns = np.arange(done, min(done + step, total)) % len(rows)
+            self.runner.evaluate(rows[turns], purpose)
 
-class Assessment:
-    """Chooses among `candidates`, and then measures the one chosen.
+    def _choice(self, candidates: Array) -> Array:
+        """The first feasible candidate, unless another beats it by more than noise would."""
+        if len(chosen := self._measured(ESTIMATE)[0]):
+            return np.asarray(chosen[0])
+        rows, outputs = self._measured(SELECTION)
+        own = [(rows == candidate).all(axis=1) for candidate in candidates]
+        eligible = [
+            i for i, mask in enumerate(own) if not _is_violated(outputs["violations"][mask])
+        ]
+        if len(rows) == 0 and not self._is_presumably_feasible(candidates[0]):
+            eligible = eligible[1:]
+        values = [_numbers(self.runner.sign * outputs["values"][own[i]]) for i in eligible]
+        return np.asarray(candidates[eligible[_winner(values)] if eligible else 1])
 
-    `known` holds rows and their values from before a resume, which serve for as long as the same
-    rows come in the same order.
-    """
+    def _is_presumably_feasible(self, row: Array) -> bool:
+        runner = self.runner
+        if runner.objective is BY_HAND and runner.constraints:
+            return bool((runner.constraints.values(row.astype(self.space._row_dtype)) <= 0).all())
+        return not runner.core.counts()["infeasible"]
 
-    def __init__(
-        self, candidates: Array, evaluate: Callable[[Array], Floats], known: tuple[Array, Floats]
-    ) -> None:
-        self.candidates, self.evaluate, self.known = candidates, evaluate, known
-        self.batches, self.merits = [candidates[:0]], np.empty(0)
-        #: The row chosen, and how many evaluations went into choosing it.
-        self.choice: tuple[Array, int] | None = None
-
-    def run(self, budget: int, deadline: float, at_once: int) -> None:
-        """About `at_once` rows are evaluated together, which an interruption may cost."""
-        at_once = at_once if deadline == math.inf else 1
-        rows = self.candidates[: budget // 8 if budget >= 16 else 1]
-        if len(rows) > 1:
-            self._measure(
-                rows, budget // 2 // len(rows), (time.monotonic() + deadline) / 2, at_once
-            )
-            rows = rows[[_winner(self.merits.reshape(-1, len(rows)))]]
-        self.choice = rows[0], len(self.merits)
-        self._measure(rows, budget - len(self.merits), deadline, at_once)
-
-    def estimate(self) -> Estimate:
-        row, first = self.choice or (self.candidates[0], len(self.merits))
-        fresh = self.merits[first:][~np.isnan(self.merits[first:])]
+    def recommendation(self, is_final: bool) -> Recommendation | None:
+        """None until the run has a feasible point."""
+        evaluations = self.runner.core.evaluations
+        if not is_final and evaluations < self._provisional[1]:
+            provisional = self._provisional[0]
+            return provisional and provisional._replace(row=provisional.row.copy())
+        candidates, window = self._candidates()
+        if window == 0:
+            return None
+        row, outputs = (
+            self._choice(candidates).astype(self.space._row_dtype),
+            self._measured(ESTIMATE)[1],
+        )
+        fresh = _numbers(outputs["values"])
         with np.errstate(all="ignore"):
             error = fresh.std(ddof=1) / len(fresh) ** 0.5 if len(fresh) > 1 else math.nan
             mean = fresh.mean() if len(fresh) else math.nan
-        return Estimate(row, float(mean), float(error), np.concatenate(self.batches), self.merits)
-
-    def _measure(self, rows: Array, repeats: int, until: float, at_once: int) -> None:
-        """At least one repeat."""
-        size = max(1, at_once // len(rows))
-        for done in range(0, repeats, size):
-            if done and time.monotonic() > until:
-                break
-            batch = np.tile(rows, (min(size, repeats - done), 1))
-            earlier, merits = (part[len(self.merits) :][: len(batch)] for part in self.known)
-            if not np.array_equal(earlier, batch[: len(earlier)]):
-                self.known, merits = (earlier[:0], merits[:0]), merits[:0]
-            if len(merits) < len(batch):
-                merits = np.append(merits, self.evaluate(batch[len(merits) :]))
-            self.batches.append(batch)
-            self.merits = np.append(self.merits, merits)
+        if window > _LARGE_WINDOW:
+            self._provisional = Recommendation(row.copy()), evaluations + _STALE_SHARE * window
+        return Recommendation(row, float(mean), float(error), _is_violated(outputs["violations"]))
 
 
-def _winner(merits: Floats) -> int:
-    """The first column, unless another beats it by more than noise would explain."""
-    counts = (~np.isnan(merits)).sum(axis=0)
+def _numbers(values: Floats) -> Floats:
+    return np.asarray(values[~np.isnan(values)])
+
+
+def _is_violated(violations: Floats) -> bool:
+    """Constraints may be noisy too, so the majority decides."""
+    return bool(2 * np.count_nonzero(violations) > len(violations))
+
+
+def _winner(samples: list[Floats]) -> int:
+    """The index of the sample with the highest mean. The first has the benefit of the doubt."""
+    measured = [sample for sample in samples if len(sample)]
+    if not measured:
+        return 0
     with np.errstate(all="ignore"):
-        means = np.nansum(merits, axis=0) / counts
-        variances = np.nansum((merits - means) ** 2, axis=0) / counts
-        error = np.sqrt(np.median(np.nan_to_num(variances)) * 2 / max(counts.mean() - 1, 1))
+        means = np.array([sample.mean() if len(sample) else np.nan for sample in samples])
+        variance = np.median(np.nan_to_num([sample.var() for sample in measured]))
+        error = np.sqrt(2 * variance / max(np.mean([len(sample) for sample in measured]) - 1, 1))
     means[np.isnan(means)] = -np.inf
-    means[0] += 3 * error if np.isfinite(error) else 0
+    means[0] += _MARGIN * error if np.isfinite(error) else 0
     return int(means.argmax())

@@ -4,26 +4,39 @@ import os
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from .._checkpoint.describe import rebuild
+import numpy as np
+
 from .._checks import fits_in_memory, whole
+from .._evaluation import outputs as reader
 from .._evaluation.options import evaluation_options, limits
-from .._evaluation.outputs import as_values
+from .._evaluation.runner import BY_HAND
+from .._evaluation.trials import rows_of
 from .._result import Result
-from .._types import Data, Direction, Seed, Streamed
+from .._types import Data, Direction, Seed
 from ..methods import Method
 from ..spaces import Space
-from ._search import Goal, Run, open_checkpoint
+from ..spaces._product import as_space
+from ._search import Goal, Search
+
+if TYPE_CHECKING:
+    from .._checkpoint.saved import Saved
+
+#: The keywords that a checkpoint's identity gives back as they are.
+_SETTINGS = ("direction", "noisy", "seed", "batch_size")
 
 
 class Optimizer:
     """Ask for points, evaluate them however you like, and tell the values.
 
-    The keywords are those of `maximize`. Limits set `result.stop`, and `ask` returns no more
-    points than `max_evals` has room for. Under `noisy`, `result.x` is the recommended point, and
+    The keywords are those of `maximize`. Limits set `result.stop`, and points that are pending
+    count against `max_evals`. Under `noisy`, `result.x` is the recommended point, and
     `result.fun` is NaN: an honest value takes fresh evaluations, which are the caller's to make.
     """
+
+    #: What `load` and unpickling leave for `__init__` to go on from.
+    _saved: "Saved | None" = None
 
     def __init__(
         self,
@@ -42,70 +55,85 @@ class Optimizer:
         constraints: Any = None,
         noisy: bool = False,
     ) -> None:
-        self._lock = threading.RLock()
-        self._constraints, self._threads = constraints, threads
-        self._run = Run(
-            space,
+        self._lock, self._constraints = threading.RLock(), constraints
+        arguments = (
+            BY_HAND,
+            as_space(space),
             Goal(direction),
             limits(max_evals, max_seconds, max_generations, target),
             evaluation_options(threads=threads),
-            "by hand",
-            method=method,
-            x0=x0,
-            seed=seed,
-            batch_size=batch_size,
-            constraints=constraints,
-            noisy=noisy,
         )
+        keywords: Data = {"method": method, "x0": x0, "seed": seed, "batch_size": batch_size}
+        keywords |= {"constraints": constraints, "noisy": noisy}
+        if self._saved is None:
+            self._search = Search(*arguments, **keywords)
+        else:
+            from ._record import resumed
 
-    @property
-    def _limits(self) -> Data:
-        return self._run.limits._asdict() | {"threads": self._threads}
+            self._search, self._saved = resumed(self._saved, *arguments, **keywords), None
 
     def ask(self, n: int | None = None) -> Any:
         """`n` more points, one a row; by default a batch. Earlier ones need not have been told.
 
-        A method may propose the same point more than once. Fewer than `n` come only when
-        `max_evals` or the space is used up. On a dict of spaces they come as a dict of arrays,
-        which `pandas.DataFrame` takes, and `tell` takes either.
+        A named method may propose the same point more than once. Fewer than `n` come only when
+        `max_evals` or the space is used up; once none come, `result.stop` says so, even if some
+        are pending. On a dict of spaces they come as a dict of arrays, which `pandas.DataFrame`
+        takes, and `tell` takes either.
         """
-        space = self._run.space
+        space = self._search.space
         if n is not None:
             n = whole("n", n, 0)
             fits_in_memory(f"{n:,} points", 8 * n * space.n, "ask for fewer at a time")
         with self._lock:
-            return space._points(self._run.driver.ask(n))
+            return space._points(self._search.core.ask(n))
 
     def tell(self, points: Any, values: Any) -> None:
         """Report the values of any points of the space, asked for or not, in any order.
 
-        If the points or values are refused, nothing changes.
+        `values` has a number or an `Output` for each point, or is one `Output` with a row for each.
+        A point whose reals were rounded on the way, to decimals or to float32, stands for the one
+        that was asked. If the points or values are refused, nothing changes.
         """
-        rows = self._run.space._rows(points)
-        merits = self._run.sign * as_values(values, len(rows))
-        measure = self._run.violations
-        violations = measure(rows.astype(self._run.space._row_dtype)) if measure else None
+        search = self._search
+        rows = search.space._told_rows(points)
+        if search.constraints:
+            typed = rows.astype(search.space._row_dtype)
+            values = search.constraints.added_to(reader.read_many(values, len(rows)), typed)
         with self._lock:
-            self._run.driver.tell(rows, merits, violations)
+            search.core.tell(rows, values, reader)
+
+    def cancel(self, points: Any) -> None:
+        """Give up pending points that will never be told, which frees their share of `max_evals`.
+
+        The default method may ask for a point that it needs twice more before it does without.
+        """
+        rows = self._search.space._told_rows(points)
+        with self._lock:
+            unknown = self._search.core.cancel(rows)
+        if unknown is not None:
+            point = np.array2string(rows[unknown], threshold=20)
+            raise ValueError(f"the point {point} is not pending, so nothing was cancelled")
 
     @property
     def pending(self) -> Any:
-        """The points that were asked and have not been told, oldest first."""
+        """The points that were asked and have not been told or cancelled, oldest first."""
         with self._lock:
-            return self._run.space._points(self._run.driver.pending())
+            table, space = self._search.runner.core.table("pending"), self._search.space
+        return space._points(rows_of(table, space))
 
     @property
     def result(self) -> Result:
         """The outcome so far. Its `stop` is None until a limit is met or the search stalls."""
         with self._lock:
-            return self._run.result(self._run.driver.stop())
+            return self._search.result(self._search.core.stop())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole state, pending points included, as a checkpoint."""
-        from .._checkpoint import file as _storage
+        from .._checkpoint import file
+        from ._record import content
 
-        with self._lock:
-            _storage.write(Path(path), self._run.content() | {"limits": self._limits})
+        with self._lock, file.locked(Path(path)):
+            file.write(Path(path), content(self._search))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **given: Any) -> Self:
@@ -114,44 +142,36 @@ class Optimizer:
         Keywords replace the saved limits, and supply what a file cannot hold: `constraints`, and a
         `space` or `method` with objects of your own in it.
         """
-        Path(path).stat()
-        file = open_checkpoint(path)
-        assert file is not None
-        assert file.saved is not None
-        identity = file.saved["identity"]
+        from .._checkpoint.describe import rebuild
+        from .._checkpoint.saved import Saved
+
+        saved = Saved.read(Path(path).absolute())
+        identity = saved.identity
         if identity["task"] != "search":
-            raise file.refuse(f"it was written by {identity['task']}")
-        keywords = {name: identity[name] for name in ("direction", "noisy", "seed", "batch_size")}
+            raise saved.refusal(f"it was written by {identity['task']}")
+        keywords = {name: identity[name] for name in _SETTINGS} | (saved.record["limits"] or {})
         keywords |= {
             name: rebuild(identity[name], name) for name in ("space", "method") if name not in given
         }
-        optimizer = cls(**keywords | file.saved.get("limits", {}) | given)
-        file.check(optimizer._run.identity())
-        optimizer._run.restore(file.saved)
-        optimizer._run.check_constraints(file)
+        optimizer = cls.__new__(cls)
+        optimizer._saved = saved
+        cls.__init__(optimizer, **keywords | given)
         return optimizer
 
     def __getstate__(self) -> Data:
+        from ._record import content
+
         with self._lock:
-            run, adapter = self._run, self._run.python_model()
-            keywords: Data = {
-                "space": run.space,
-                "direction": run.direction,
-                "method": run.method,
-                "seed": run.seed,
-                "batch_size": run.batch_size,
-                "noisy": run.is_noisy,
-                "constraints": self._constraints,
-            }
-            start = None if adapter else run.model
-            return {
-                "keywords": keywords | self._limits,
-                "state": bytes(Streamed(run.driver.save)),
-                "models": (start, adapter and adapter.model),
-            }
+            search = self._search
+            saved = content(search, pack=lambda model: {"object": model})
+            saved["snapshot"]["state"] = bytes(saved["snapshot"]["state"])
+        keywords = {name: saved["identity"][name] for name in _SETTINGS} | saved["record"]["limits"]
+        own = {"space": search.space, "method": search.method, "constraints": self._constraints}
+        return {"keywords": keywords | own, "content": saved}
 
     def __setstate__(self, state: Data) -> None:
+        from .._checkpoint.saved import Saved
+        from ._record import pickled_content
+
+        self._saved = Saved("the pickle", pickled_content(state))
         Optimizer.__init__(self, **state["keywords"])
-        start, python_model = state["models"]
-        self._run.model = start or self._run.model
-        self._run.restore({"state": state["state"], "model": None}, python_model)

@@ -34,7 +34,7 @@ class Problem(Config, BuiltIn):
 
     def __call__(self, points: "ArrayLike") -> Any:
         """The value of a point, or an array of the values of a batch."""
-        values = _core.Evaluator.built_in(self._problem, 1.0).values(self.space._rows(points))
+        values = self._problem.values(self.space._rows(points))
         return float(values[0]) if np.ndim(points) == 1 and len(values) == 1 else values
 
     def __getstate__(self) -> Data:

@@ -13,8 +13,8 @@ import numpy as np
 
 from .._checks import number, settled_seed, whole
 from .._evaluation.compiled import Compiled
-from .._evaluation.objective import Evaluation
-from .._evaluation.options import evaluation_options
+from .._evaluation.options import Limits, evaluation_options
+from .._evaluation.runner import Runner
 from .._types import Array, Floats, Seed
 from ..models import Bernoulli, Gaussian
 from ..spaces import Bits, Reals
@@ -81,24 +81,22 @@ def rare_event(
         raise TypeError(f"model must be a Gaussian or a Bernoulli with parameters, not {model!r}")
     goal, budget = number("threshold", threshold), whole("max_evals", max_evals, 500)
     key = settled_seed(seed)
-    evaluator = Evaluation(
-        score, space, 1.0, evaluation_options(args, vectorized, threads)
-    ).evaluator
-    rng, proposal, level, spent = np.random.default_rng(key), model, -math.inf, 0
+    options = evaluation_options(args, vectorized, threads)
+    runner = Runner(score, space, options, Limits(budget, None), retention={})
+    rng, proposal, level = np.random.default_rng(key), model, -math.inf
 
     def draw(count: int) -> tuple[Array, Floats, Floats]:
         points = proposal.sample(count, rng)
-        scores = np.nan_to_num(evaluator.values(points), nan=-np.inf, neginf=-np.inf, posinf=np.inf)
+        scores = np.nan_to_num(runner.evaluate(points), nan=-np.inf, neginf=-np.inf, posinf=np.inf)
         return points, scores, model.log_prob(points) - log_prob(proposal, points)
 
     enough = max(_ENOUGH_POINTS, _ENOUGH_PER_VARIABLE * space.n)
     size = min(int(_LEVEL_SHARE * budget), enough, _MAX_LEVEL_NUMBERS // space.n)
     final_levels, fitted, defensive = 0, model, None
     recent: list[tuple[Any, Array, Floats]] = []
-    while spent < _MAX_LEVELS * size:
+    while runner.core.evaluations < _MAX_LEVELS * size:
         points, scores, log_ratios = draw(size)
         scores[log_ratios == -np.inf] = -np.inf
-        spent += size
         # The quantile is taken under the fitted components alone. Lucky scores from the defensive
         # ones would raise the level so fast that too few points were left to fit.
         order = np.argsort(-scores)
@@ -127,7 +125,7 @@ def rare_event(
     if defensive is not None:
         proposal = joined(fitted, defensive, _FINAL_DEFENSIVE_SHARE)
 
-    total, moments = budget - spent, []
+    total, moments = budget - runner.core.evaluations, []
     for first in range(0, total, _BATCH_LEVELS * size):
         _, scores, log_ratios = draw(min(_BATCH_LEVELS * size, total - first))
         moments.append(np.exp(log_ratios[scores >= goal]))
@@ -137,5 +135,10 @@ def rare_event(
     mean, square = (ratios / scale).sum() / total, ((ratios / scale) ** 2).sum() / total
     error = scale * math.sqrt(max(square - mean**2, 0) / (total - 1))
     return RareEvent(
-        min(float(scale * mean), 1.0), float(error), budget, bool(final_levels), proposal, key
+        min(float(scale * mean), 1.0),
+        float(error),
+        runner.core.evaluations,
+        bool(final_levels),
+        proposal,
+        key,
     )

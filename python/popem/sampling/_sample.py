@@ -1,37 +1,34 @@
 """`sample`."""
 
-import hashlib
 import os
 import warnings
 from collections.abc import Callable
-from contextlib import AbstractContextManager, closing, nullcontext
-from typing import TYPE_CHECKING, Any, Literal
+from contextlib import ExitStack, closing
+from typing import Any, Literal
 
 import numpy as np
 
 from .. import _core, methods
-from .._checkpoint.describe import describe
+from .._checkpoint import opened
 from .._checks import number, optional_count, settled_seed
 from .._evaluation.compiled import Compiled
 from .._evaluation.derivatives import Derivative
-from .._evaluation.objective import Evaluation, space_for
-from .._evaluation.options import evaluation_options, limits
-from .._evaluation.worker import is_failed
+from .._evaluation.objective import space_for
+from .._evaluation.options import Limits, evaluation_options, limits
+from .._evaluation.runner import Runner
+from .._evaluation.trials import GIVEN
 from .._progress import Progress, attach_result
 from .._result import Optima, Result, Stop
-from .._types import Array, Data, Seed
+from .._starts import is_model, start_rows
+from .._types import Array, Seed
 from ..methods._samplers import DefaultSampler, Sampler
-from ..optimize._search import open_checkpoint, start_rows
 from ..spaces import Space
 from ..spaces._product import as_space
 from ._chains import MAX_RHAT, Chains, ConvergenceWarning
 from ._diagnostics import diagnose
-from .adaptation.start import ALL_FAILED
-from .adaptation.state import LAST_RESORT, SamplingConfig, check_room
+from .adaptation.start import ALL_FAILED, CACHE, StartError
+from .adaptation.state import LAST_RESORT, SamplingConfig
 from .adaptation.warmup import WarmupController
-
-if TYPE_CHECKING:
-    from .._checkpoint.session import Checkpoint
 
 
 def sample(
@@ -69,7 +66,8 @@ def sample(
     as for `maximize`.
 
     Args:
-        log_density: Any kind of objective. It returns -inf where the density is zero.
+        log_density: Any kind of objective. It returns -inf where the density is zero, or an
+            `Output` whose constraints are broken there.
         space: `Reals` or `Bits`.
         method: A name, or one of the samplers in `popem.methods`. The default needs no tuning.
         draws: The number of draws for each chain.
@@ -88,125 +86,115 @@ def sample(
     options = evaluation_options(
         args, vectorized, threads, executor, workers, on_error, eval_timeout
     )
-    given_limits = limits(max_evals, max_seconds)
-    sampler, file = methods.resolve_sampler(method, space), open_checkpoint(checkpoint)
-    key = settled_seed(file.settled("seed", seed) if file else seed)
-    rows = start_rows(x0.x if isinstance(x0, Result) else x0, space, key)
-    is_one_each = rows is not None and len(rows) > 1 and not hasattr(x0, "sample")
-    is_one_each = is_one_each and not isinstance(x0, Result)
-    least, usual = sampler._chains(space)
-    config = SamplingConfig(
-        chains=optional_count("chains", chains)
-        or (len(rows) if rows is not None and is_one_each else usual),
-        rungs=sampler._rungs(space),
-        draws=optional_count("draws", draws),
-        warmup=optional_count("warmup", warmup, 0),
-        thin=optional_count("thin", thin),
-        ess=(400 if draws else 1000) if ess is None else number("ess", ess, 0, 1e9),
-        max_evals=given_limits.max_evals
-        or (None if draws or max_seconds is not None else LAST_RESORT),
-        max_seconds=given_limits.max_seconds,
-        is_default=isinstance(sampler, DefaultSampler),
-    )
-    if config.chains < least:
-        raise ValueError(f"{sampler!r} needs at least {least} chains here, not {config.chains}")
-    if rows is not None and is_one_each and len(rows) != config.chains:
-        raise ValueError(f"x0 has {len(rows)} points, but there are {config.chains} chains")
-    check_room(config, space)
-
-    recipe = {"space": space._data(rows), "seed": key, "mover": sampler._move(space)}
-    core = _core.Sampler(
-        recipe,
-        space._layout(),
-        config.max_evals,
-        config.max_seconds,
-        options.threads,
-    )
+    given_limits, sampler = limits(max_evals, max_seconds), methods.resolve_sampler(method, space)
     derivatives = []
     for name, given in ("gradient", gradient), ("metric", metric):
         if (given is None) == (name in sampler._needs):
             problem = "needs a" if given is None else "has no use for a"
             raise TypeError(f"{sampler!r} {problem} {name}; see 'mala' and 'manifold-mala'")
         derivatives.append(None if given is None else Derivative(name, given, space, options))
-    core.attach_derivatives(*derivatives)
-    evaluation = Evaluation(log_density, space, 1.0, options)
-    with closing(evaluation), closing(Progress(progress, max_evals)) as bar:
-        if isinstance(x0, Result) and x0.direction == "minimize":
-            core.charge(_refuse_a_loss(x0, evaluation.evaluator, space), 0)
-        session = WarmupController(core, evaluation.evaluator, space, key, config)
-        if file:
-            session.stake = evaluation.at_once
-        keeping = _resumed(session, evaluation, file, sampler, rows) if file else nullcontext()
+    with opened(checkpoint) as keeper:
+        saved = keeper and keeper.saved
+        key = settled_seed(saved.settled("seed", seed) if saved else seed)
+        rows = start_rows(x0.x if isinstance(x0, Result) else x0, space, key)
+        config = SamplingConfig(
+            chains=_chain_count(chains, sampler, space, x0, rows),
+            temperatures=sampler._rungs(space),
+            draws=optional_count("draws", draws),
+            warmup=optional_count("warmup", warmup, 0),
+            thin=optional_count("thin", thin),
+            ess=(400 if draws else 1000) if ess is None else number("ess", ess, 0, 1e9),
+            max_evals=given_limits.max_evals
+            or (None if draws or max_seconds is not None else LAST_RESORT),
+            max_seconds=given_limits.max_seconds,
+            is_default=isinstance(sampler, DefaultSampler),
+            seed=key,
+        )
+        config.check_room(space)
+        own_limits = Limits(config.max_evals, config.max_seconds)
+        runner = Runner(log_density, space, options, own_limits, {"cache": CACHE})
+        with closing(runner), closing(Progress(progress, max_evals)) as bar:
+            runner.core.use_callbacks(None, *derivatives)
+            state = {"space": space._data(rows), "seed": key, "kernel": sampler._move(space)}
+            controller = WarmupController(_core.Sampler(runner.core, state), runner, config)
+            stop = _Run(controller, keeper, bar, callback).finish(sampler, x0, rows)
+    return _concluded(controller.verdict or controller.chains(), stop, space, config.ess)
+
+
+def _chain_count(given: Any, sampler: Sampler, space: Space, x0: Any, rows: Array | None) -> int:
+    least, usual = sampler._chains(space)
+    # Several points are one for each chain, unless they come from a model or a search.
+    points = 0 if rows is None or is_model(x0) or isinstance(x0, Result) else len(rows)
+    chains = optional_count("chains", given) or (points if points > 1 else usual)
+    if chains < least:
+        raise ValueError(f"{sampler!r} needs at least {least} chains here, not {chains}")
+    if points > 1 and points != chains:
+        raise ValueError(f"x0 has {points} points, but there are {chains} chains")
+    return chains
+
+
+class _Run:
+    """Steps a sampler to its end, between the progress bar, the checkpoint and the callback."""
+
+    def __init__(
+        self, controller: WarmupController, keeper: Any, bar: Progress, callback: Any
+    ) -> None:
+        self.controller, self.keeper, self.bar, self.callback = controller, keeper, bar, callback
+        self.has_failed = False
+
+    def finish(self, sampler: Sampler, x0: Any, rows: Array | None) -> Stop:
+        controller, runner, current = self.controller, self.controller.runner, None
+        if self.keeper:
+            from . import _record
+
+            identity = _record.identity(controller, sampler, rows)
+            if self.keeper.saved:
+                current = _record.resume(self.keeper.saved, controller, identity)
+        if isinstance(x0, Result) and x0.direction == "minimize" and not runner.core.evaluations:
+            _refuse_a_loss(x0, runner)
+        runner.tick = self._tick
         try:
-            with keeping:
-                stop = _lead(
-                    session, None if rows is None else rows[: config.chains], bar, callback
-                )
+            with ExitStack() as stack:
+                if self.keeper:
+                    content = lambda: _record.content(controller, identity, self.has_failed)  # noqa: E731
+                    stack.enter_context(self.keeper.keeping(content, runner))
+                stack.callback(runner.core.collect)
+                return self._sample(rows if current is None else current)
         except BaseException as error:
-            so_far = session.chains()
+            so_far = controller.chains()
             so_far.stop = Stop.INTERRUPTED
             attach_result(error, so_far)
             raise
-    return _concluded(session.verdict or session.chains(), stop, space, config.ess)
 
-
-def _resumed(
-    session: WarmupController,
-    evaluation: Evaluation,
-    file: "Checkpoint",
-    sampler: Sampler,
-    rows: Array | None,
-) -> AbstractContextManager[None]:
-    """Takes up what the file holds, and returns the block in which it is kept up to date."""
-    identity: Data = {
-        "task": "sample",
-        "space": describe(session.space),
-        "method": describe(sampler),
-    }
-    start: Data = {"seed": session.seed, "chains": session.config.chains}
-    start |= {"thin": session.config.thin, "x0": None if rows is None else _fingerprint(rows)}
-    file.check(identity)
-    identity |= start
-    # A file without a single density, as a failed start leaves it, suits any start.
-    if file.saved and (file.saved["state"] is not None or file.saved["progress"]["replay"]):
-        file.check(start)
-        session.restore(file.saved)
-        if witness := session.progress.witness:
-            points = session.space._rows(session.core.points(witness[0])[0])
-            file.check_objective(witness[1], evaluation.evaluator.values(points)[0])
-        early = file.saved["early"]
-        is_valid = (early["values"] < np.inf) | is_failed(early["values"])
-        evaluation.recall({name: column[is_valid] for name, column in early.items()})
-    session.tick = file.tick
-
-    def content() -> Data | None:
-        own = session.content()
-        return own and own | {"identity": identity, "early": evaluation.early()}
-
-    return file.keeping(content)
-
-
-def _fingerprint(rows: Array) -> str:
-    digest = hashlib.sha256(rows.tobytes()).hexdigest()[:12]
-    return f"{rows.flat[0]:g}, ... (digest {digest})"
-
-
-def _lead(session: WarmupController, rows: Array | None, bar: Progress, callback: Any) -> Stop:
-    if session.progress.phase == "start":
-        session.start(rows)
-    while session.progress.phase != "start":
-        steps_left = session.core.advance(session.evaluator)
-        bar.update(lambda: (session.core.counts()[0], session.progress.phase))
-        if session.tick:
-            session.tick()
-        if steps_left == 0:
-            if callback is not None and callback(session.chains()):
-                return Stop.CALLBACK
-            if stop := session.next_window():
+    def _sample(self, rows: Array | None) -> Stop:
+        controller, runner = self.controller, self.controller.runner.core
+        if controller.state.phase == "start":
+            # The draws of a checkpoint's record may be all that was wanted.
+            if stop := controller.judge(controller.chains()):
                 return stop
-        elif session.spent() >= 1:
-            break
-    return session.limit()
+            try:
+                controller.start(None if rows is None else rows[: controller.config.chains])
+            except StartError:
+                self.has_failed = True
+                raise
+        while controller.state.phase != "start":
+            steps_left, was_paused = controller.core.advance(), runner.is_journal_due
+            self._tick()
+            if steps_left == 0:
+                if self.callback is not None and self.callback(controller.chains()):
+                    return Stop.CALLBACK
+                if stop := controller.next_window():
+                    return stop
+            elif controller.budget.is_spent(1) and not was_paused:
+                break
+        return Stop.MAX_EVALS if controller.budget.evaluations_left(1) <= 0 else Stop.MAX_SECONDS
+
+    def _tick(self) -> None:
+        if self.keeper:
+            self.keeper.tick()
+        self.bar.update(
+            lambda: (self.controller.runner.core.evaluations, self.controller.state.phase)
+        )
 
 
 def _concluded(chains: Chains, stop: Stop, space: Space, ess: float) -> Chains:
@@ -230,19 +218,19 @@ def _concluded(chains: Chains, stop: Stop, space: Space, ess: float) -> Chains:
     return chains
 
 
-def _refuse_a_loss(result: Result, evaluator: _core.Evaluator, space: Space) -> int:
-    """Raises if the density is the function that was minimized. Returns the evaluations spent."""
+def _refuse_a_loss(result: Result, runner: Runner) -> None:
+    """Raises if the density is the function that was minimized."""
     point, value = result.x, result.fun
     if isinstance(result, Optima):
         point, value = point[0], value[0]
     if abs(value) < 1e-6 and result.evaluations and np.isfinite(result.evaluations.values[0]):
         # Zero is its own negative, so another point has to tell.
         point, value = result.evaluations.points[0], result.evaluations.values[0]
-    if value != 0 and np.isclose(
-        evaluator.values(space._rows(point))[0], value, rtol=1e-12, atol=0
-    ):
+    if value == 0:
+        return
+    now = runner.evaluate(runner.space._rows(point), GIVEN)[0]
+    if np.isclose(now, value, rtol=1e-12, atol=0):
         raise ValueError(
             "this is the function that x0 minimized, so the density is upside down; "
             "sample needs a log-density, such as minus the loss"
         )
-    return int(value != 0)

@@ -1,7 +1,7 @@
 """What every space tells the core, and how its points cross over."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -61,14 +61,14 @@ class Space(ABC):
     def _rows(self, points: Any, name: str = "points") -> Array:
         """A point or points as a matrix for the core; an error if any lies outside the space."""
 
+    def _told_rows(self, points: Any, name: str = "points") -> Array:
+        """The same for points that may have been rounded since they were asked."""
+        return self._rows(points, name)
+
     def _decoded(self, coordinates: Array) -> Array:
         """The nearest rows of the space to a model's samples."""
         layout = self._layout() | {"dtype": self._core_dtype}
         return _core.decode(np.ascontiguousarray(coordinates), self._data(None), layout)
-
-    def _each(self, rows: Array) -> Iterable[Any]:
-        """The points of a matrix, one by one and each in memory of its own."""
-        return (self._points(row.copy()) for row in rows)
 
     def _points(self, rows: Array) -> Any:
         """The core's row or rows as the user's point or points."""

@@ -60,10 +60,14 @@ class Product(Box):
             points[key] = value
         return points
 
-    def _rows(self, points: Any, name: str = "points") -> Array:
+    def _told_rows(self, points: Any, name: str = "points") -> Array:
+        return self._rows(points, name, "_told_rows")
+
+    def _rows(self, points: Any, name: str = "points", reader: str = "_rows") -> Array:
+        """`reader` names the method that reads each member's part."""
         if isinstance(points, list | tuple):
             return np.concatenate(
-                [np.empty((0, self.n)), *(self._rows(point, name) for point in points)]
+                [np.empty((0, self.n)), *(self._rows(point, name, reader) for point in points)]
             )
         # A DataFrame has keys too.
         if not hasattr(points, "keys") or set(points.keys()) != self.members.keys():
@@ -71,7 +75,7 @@ class Product(Box):
                 f"{name} must be dicts with the keys {list(self.members)}, not {points!r:.200}"
             )
         parts = [
-            space._rows(_plain(points[key]), f"{name}[{key!r}]")
+            getattr(space, reader)(_plain(points[key]), f"{name}[{key!r}]")
             for key, space in self.members.items()
         ]
         if len({len(part) for part in parts}) > 1:

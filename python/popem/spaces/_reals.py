@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 #: No search goes further from zero than this.
 HORIZON = 1e100
+#: A told point may lie past a bound by this share of the bound, as float32 would put it, and by
+#: this share of the range, as five decimals would.
+_FLOAT32_ERROR, _DECIMALS_ERROR = 2e-7, 1e-5
 #: The kinds of variable, as the core numbers them.
 REAL, ORDERED, CATEGORICAL = range(3)
 
@@ -154,6 +157,16 @@ class Reals(Box):
     searched on a logarithmic scale, and needs their lower bounds to be above 0. Without bounds,
     the search starts within 2 of the origin or, given `x0`, on the scale of its entries.
     """
+
+    def _told_rows(self, points: Any, name: str = "points") -> Array:
+        try:
+            return self._rows(points, name)
+        except ValueError:
+            # Rounding may have taken a point that lay on a bound just past it.
+            rows = self._matrix(points, name).astype(np.float64)
+        inside, (_, span) = rows.clip(*self._reach), self._box(None)
+        slack = _FLOAT32_ERROR * np.abs(inside) + np.where(self.log, 0, _DECIMALS_ERROR * span)
+        return self._rows(np.where(np.abs(rows - inside) <= slack, inside, rows), name)
 
 
 def _brief(values: Array) -> str:

@@ -1,8 +1,9 @@
 //! Points to and from NumPy.
 
+use std::mem::MaybeUninit;
+
 use numpy::ndarray::{Dimension, IntoDimension};
 use numpy::{PyArray, PyArray1, PyArray2, PyArrayMethods};
-use popem_core::evaluation::objective::Population;
 use popem_core::numeric::bits;
 use popem_core::numeric::cpu::SIMD;
 use popem_core::search::Searchable;
@@ -29,7 +30,7 @@ pub struct Layout {
     pub packed: bool,
 }
 
-/// A matrix of points, and their values.
+/// A matrix of points, and a number for each.
 pub type Scored<'py> = (Bound<'py, PyAny>, Bound<'py, PyArray1<f64>>);
 
 /// A number type that rows are written as.
@@ -48,7 +49,25 @@ macro_rules! numbers {
 }
 numbers!(u8, i64, f64);
 
-pub trait Convert: Searchable {
+/// An element of a new array, which may be written before it has ever held a value.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Unwritten<T: Copy>(MaybeUninit<T>);
+
+impl<T: Number> From<u8> for Unwritten<T> {
+    #[inline(always)]
+    fn from(bit: u8) -> Self {
+        Self(MaybeUninit::new(bit.into()))
+    }
+}
+
+impl<T: Number> Number for Unwritten<T> {
+    fn from_float(value: f64) -> Self {
+        Self(MaybeUninit::new(T::from_float(value)))
+    }
+}
+
+pub trait Convert: Searchable + numpy::Element {
     /// Fills `out` with whole rows, one element a variable.
     fn write<T: Number>(rows: &[Self], variables: usize, out: &mut [T]);
 
@@ -94,11 +113,6 @@ impl Layout {
         self.array(py, rows, [rows.len() / self.variables.div_ceil(G::VARIABLES), self.variables])
     }
 
-    pub fn scored<'py, G: Convert>(self, py: Python<'py>, batch: &Population<G>) -> Scored<'py> {
-        let values = PyArray1::from_iter(py, batch.scores.iter().map(|score| score.value));
-        (self.matrix(py, batch.points.genes()), values)
-    }
-
     fn array<'py, G: Convert>(
         self,
         py: Python<'py>,
@@ -124,11 +138,12 @@ impl Layout {
     ) -> Bound<'py, PyAny> {
         const { assert!(size_of::<E>() == size_of::<T>()) };
         let length = shape.size();
-        // SAFETY: the array is new, contiguous and unshared, and `write` reads none of it and
-        // sets all of it, booleans to 0 or 1. Zeroing it first would cost as much again.
+        // SAFETY: the array is new, contiguous and unshared, and `Unwritten` may be uninitialized.
+        // `write` sets all of it, booleans to 0 or 1. Zeroing it first would cost as much again.
         unsafe {
             let array = PyArray::<E, D>::new(py, shape, false);
-            let elements = std::slice::from_raw_parts_mut(array.data().cast::<T>(), length);
+            let elements =
+                std::slice::from_raw_parts_mut(array.data().cast::<Unwritten<T>>(), length);
             G::write(rows, self.variables, elements);
             array.into_any()
         }

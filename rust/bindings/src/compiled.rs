@@ -1,11 +1,10 @@
 //! A C function as an objective: `double f(const T *x, size_t n, void *data)`.
 
 use std::ffi::c_void;
-use std::ops::Range;
 use std::time::Instant;
 
-use popem_core::evaluation::objective::{Grain, Objective, score_in_blocks};
-use popem_core::{Cpu, Points, Result, Score};
+use popem_core::evaluation::{Grain, Objective, Outputs, score_in_blocks};
+use popem_core::{Cpu, Result, Score};
 
 use crate::arrays::{Convert, Dtype, Layout, Number};
 
@@ -46,15 +45,9 @@ impl<G: Convert> Objective<G> for Compiled {
         Grain::Block
     }
 
-    fn evaluate(
-        &mut self,
-        points: &Points<G>,
-        rows: Range<usize>,
-        scores: &mut Vec<Score>,
-        cpu: &Cpu,
-    ) -> Result<()> {
-        let (started, count) = (self.is_threaded.then(Instant::now), rows.len());
-        score_in_blocks(points, rows, scores, self.nanos_a_row, cpu, |rows, scores| {
+    fn evaluate(&mut self, rows: &[G], outputs: &mut Outputs, cpu: &Cpu) -> Result<()> {
+        let (started, count) = (self.is_threaded.then(Instant::now), outputs.scores.len());
+        score_in_blocks(rows, outputs, self.nanos_a_row, cpu, |rows, scores| {
             match self.layout.dtype {
                 Dtype::Bool | Dtype::Uint8 => self.score::<G, u8>(rows, scores),
                 Dtype::Int64 => self.score::<G, i64>(rows, scores),

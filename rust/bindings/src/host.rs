@@ -7,8 +7,8 @@ use popem_core::{Cpu, Error};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{self, DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// A core result's error as the exception that Python should see.
 pub fn raise<T>(result: popem_core::Result<T>) -> PyResult<T> {
@@ -67,7 +67,26 @@ pub fn encode(file: &Bound<PyAny>, state: &impl Serialize) -> PyResult<()> {
     Ok(writer.flush()?)
 }
 
+/// Reads what `encode` wrote, and refuses a field that it does not know.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> PyResult<T> {
-    ciborium::from_reader(bytes)
-        .map_err(|error| PyValueError::new_err(format!("its state cannot be read: {error}")))
+    let Strict(state) = ciborium::from_reader(bytes)
+        .map_err(|error| PyValueError::new_err(format!("its state cannot be read: {error}")))?;
+    Ok(state)
+}
+
+struct Strict<T>(T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Strict<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut unknown = None;
+        let state =
+            serde_ignored::deserialize(deserializer, |path| unknown = Some(path.to_string()))?;
+        unknown.map_or(Ok(Self(state)), |path| Err(de::Error::custom(format!("{path} is unknown"))))
+    }
+}
+
+/// Any CBOR as dicts, lists, numbers, strings and bytes.
+#[pyfunction]
+pub fn read_cbor<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyAny>> {
+    Ok(pythonize::pythonize(py, &decode::<ciborium::Value>(bytes)?)?)
 }

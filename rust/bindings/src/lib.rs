@@ -2,18 +2,18 @@
 
 mod argument;
 mod arrays;
+mod callbacks;
 mod compiled;
-mod constrained;
-mod driver;
-mod evaluator;
-mod foreign;
 mod host;
 mod models;
 mod objective;
-mod pooled;
+mod pool;
 mod problems;
 mod report;
+mod runner;
 mod sampler;
+mod search;
+mod tables;
 
 /// A value for either kind of population.
 enum ByGene<Bits, Floats> {
@@ -32,6 +32,17 @@ macro_rules! either {
 }
 use either;
 
+/// The same, for a body whose value is of either kind in its turn.
+macro_rules! map_either {
+    ($value:expr, $inner:pat => $body:expr) => {
+        match $value {
+            $crate::ByGene::Bits($inner) => $crate::ByGene::Bits($body),
+            $crate::ByGene::Floats($inner) => $crate::ByGene::Floats($body),
+        }
+    };
+}
+use map_either;
+
 /// The same for two values that are of one kind; the body gives a `PyResult`.
 macro_rules! both {
     ($first:expr, $second:expr, ($a:pat, $b:pat) => $body:expr) => {
@@ -46,23 +57,34 @@ macro_rules! both {
 }
 use both;
 
-#[pyo3::pymodule]
+// Reusing an objective's argument is sound only under the GIL.
+#[pyo3::pymodule(gil_used = true)]
 mod _core {
+    use numpy::{PyArray1, PyArrayMethods};
+    use pyo3::prelude::*;
+
     #[pymodule_export]
     use crate::{
         arrays::{decode, to_matrix, to_points},
-        driver::Driver,
-        evaluator::Evaluator,
-        host::simd_level,
+        host::{read_cbor, simd_level},
         models::{Model, weigh},
         problems::Problem,
         report::Report,
-        sampler::Sampler,
+        runner::Runner,
+        sampler::{Sampler, points_at},
+        search::Search,
     };
 
     #[pymodule_export]
-    const FAILED: f64 = popem_core::Score::FAILURE_MARK;
+    const SNAPSHOT_TAG: &str = popem_core::SNAPSHOT_TAG;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// The first use of an array runs Python code, and panics if Ctrl-C arrives just then. So it
+    /// happens here, and not in the middle of a run.
+    #[pymodule_init]
+    fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        Ok(PyArray1::<f64>::zeros(module.py(), 1, false).try_readonly().map(drop)?)
+    }
 }

@@ -1,6 +1,7 @@
 //! Models and weightings used on their own, outside a run.
 
 use numpy::{PyArray1, PyReadonlyArray1};
+use popem_core::callbacks::Callbacks;
 use popem_core::models::{BitModel, FloatModel, Weighted};
 use popem_core::search::eda::{Selection, Weighting};
 use popem_core::{Context, Key, Points, Result, Score, Space};
@@ -24,7 +25,9 @@ impl Model {
         work: impl FnOnce(Context) -> Result<T> + Send,
     ) -> PyResult<T> {
         let (space, cpu, key) = (&self.space, &host::cpu(None), Key::new(seed));
-        host::raise(py.detach(|| work(Context { space, cpu, key })))
+        host::raise(
+            py.detach(|| work(Context { space, cpu, callbacks: &Callbacks::default(), key })),
+        )
     }
 }
 
@@ -87,6 +90,7 @@ pub fn weigh<'py>(
     let scores: Vec<_> = values.as_slice()?.iter().map(|&value| Score::new(value)).collect();
     let selection = host::parse::<Weighting>(weighting)?.select(
         &scores,
+        None,
         popem_core::numeric::cpu::SIMD.1,
         &mut Key::new(seed).rng(),
     );

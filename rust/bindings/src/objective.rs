@@ -1,105 +1,120 @@
-//! A Python function as an objective, of one point or of many.
-
-use std::ops::Range;
+//! Objectives that call Python: a function of one point or of many, and constraints on native code.
 
 use numpy::{PyArray1, PyArrayMethods, PyUntypedArrayMethods};
-use popem_core::evaluation::objective::{Grain, Objective};
-use popem_core::{Cpu, Points, Result, Score};
+use popem_core::evaluation::{Grain, Objective, Outputs};
+use popem_core::{Cpu, Result};
 use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyType};
 
 use crate::argument::Argument;
 use crate::arrays::{Convert, Dtype, Layout};
 use crate::host;
+use crate::tables::write_blocks;
 
-/// The largest array that a vectorized objective is handed.
-const BATCH_BYTES: usize = 256 << 20;
+/// The largest array that a vectorized objective is handed. The manual states it.
+const MAX_BATCH_BYTES: usize = 256 << 20;
 
 pub struct Function {
     pub function: Py<PyAny>,
     pub layout: Layout,
     pub vectorized: bool,
-    /// `popem._values`, which converts unusual return values and words the errors.
-    pub values: Py<PyAny>,
-    /// The last type that `values` vouched for as a plain number.
+    /// `popem._evaluation.outputs`, which reads unusual return values and words the errors.
+    pub reader: Py<PyAny>,
+    /// The last type that the reader vouched for as a plain number.
     pub number_type: Option<Py<PyType>>,
     pub spare: Option<Argument>,
 }
 
 impl Function {
-    fn number(&mut self, value: &Bound<PyAny>) -> PyResult<f64> {
-        if let Ok(float) = value.cast_exact::<PyFloat>() {
-            return Ok(float.value());
-        }
-        if self
-            .number_type
-            .as_ref()
-            .is_some_and(|known| known.as_ptr() == value.get_type_ptr().cast())
-        {
-            return value.extract();
-        }
-        let values = self.values.bind(value.py());
-        if value.is_instance(&values.getattr("NUMBERS")?)? {
-            self.number_type = Some(value.get_type().unbind());
-        }
-        values.call_method1("as_value", (value,))?.extract()
-    }
-
-    fn extend(&self, values: &Bound<PyAny>, count: usize, scores: &mut Vec<Score>) -> PyResult<()> {
-        let fits =
-            |array: &Bound<numpy::PyUntypedArray>| array.len() == count && array.is_aligned();
-        if let Some(floats) =
-            values.cast_exact::<PyArray1<f64>>().ok().filter(|a| fits(a.as_untyped()))
-        {
-            scores.extend(
-                floats.try_readonly()?.as_array().iter().map(|&value| Score::reported(value)),
-            );
-        } else if let Some(integers) =
-            values.cast_exact::<PyArray1<i64>>().ok().filter(|a| fits(a.as_untyped()))
-        {
-            let integers = integers.try_readonly()?;
-            scores.extend(integers.as_array().iter().map(|&value| Score::new(value as f64)));
-        } else {
-            let floats =
-                self.values.bind(values.py()).call_method1("as_values", (values, count))?;
-            scores
-                .extend(floats.cast::<PyArray1<f64>>()?.to_vec()?.into_iter().map(Score::reported));
-        }
+    #[inline]
+    fn read_one(&mut self, returned: &Bound<PyAny>, outputs: &mut Outputs) -> PyResult<()> {
+        let is_known = |known: &Py<PyType>| known.as_ptr() == returned.get_type_ptr().cast();
+        let value = match returned.cast_exact::<PyFloat>() {
+            Ok(float) => float.value(),
+            Err(_) if self.number_type.as_ref().is_some_and(is_known) => returned.extract()?,
+            Err(_) => {
+                let reader = self.reader.bind(returned.py());
+                if returned.is_instance(&reader.getattr("NUMBERS")?)? {
+                    self.number_type = Some(returned.get_type().unbind());
+                }
+                let blocks = reader.call_method1("read_one", (returned,))?;
+                return write_blocks(&blocks, outputs.finished, outputs);
+            }
+        };
+        outputs.extend([value].into_iter());
         Ok(())
     }
+}
+
+/// Takes a value for every place in `outputs`. `reader` is needed for all but plain arrays.
+pub fn read_many(
+    returned: &Bound<PyAny>,
+    reader: &Py<PyAny>,
+    outputs: &mut Outputs,
+) -> PyResult<()> {
+    let count = outputs.scores.len();
+    let fits = |array: &Bound<numpy::PyUntypedArray>| array.len() == count && array.is_aligned();
+    if let Some(floats) =
+        returned.cast_exact::<PyArray1<f64>>().ok().filter(|it| fits(it.as_untyped()))
+    {
+        outputs.extend(floats.try_readonly()?.as_array().iter().copied());
+    } else if let Some(integers) =
+        returned.cast_exact::<PyArray1<i64>>().ok().filter(|it| fits(it.as_untyped()))
+    {
+        outputs.extend(integers.try_readonly()?.as_array().iter().map(|&value| value as f64));
+    } else {
+        let blocks = reader.bind(returned.py()).call_method1("read_many", (returned, count))?;
+        write_blocks(&blocks, 0, outputs)?;
+    }
+    Ok(())
 }
 
 impl<G: Convert> Objective<G> for Function {
     fn grain(&self) -> Grain {
         let element = if matches!(self.layout.dtype, Dtype::Bool | Dtype::Uint8) { 1 } else { 8 };
         match self.vectorized {
-            true => Grain::Whole((BATCH_BYTES / (element * self.layout.variables)).max(1)),
+            true => Grain::Whole((MAX_BATCH_BYTES / (element * self.layout.variables)).max(1)),
             false => Grain::Point,
         }
     }
 
-    fn evaluate(
-        &mut self,
-        points: &Points<G>,
-        rows: Range<usize>,
-        scores: &mut Vec<Score>,
-        _cpu: &Cpu,
-    ) -> Result<()> {
+    fn evaluate(&mut self, rows: &[G], outputs: &mut Outputs, _: &Cpu) -> Result<()> {
         host::call(|py| {
             let function = self.function.bind(py).clone();
             if self.vectorized {
-                let values =
-                    function.call1((self.layout.matrix(py, points.slice(rows.clone())),))?;
-                return self.extend(&values, rows.len(), scores);
+                let returned = function.call1((self.layout.matrix(py, rows),))?;
+                return read_many(&returned, &self.reader, outputs);
             }
-            for row in rows {
-                let argument =
-                    Argument::holding(py, self.spare.take(), self.layout, points.row(row))?;
-                let value = function.call1(argument.tuple.bind(py))?;
-                scores.push(Score::reported(self.number(&value)?));
+            for row in rows.chunks_exact(self.layout.variables.div_ceil(G::VARIABLES)) {
+                let argument = Argument::holding(py, self.spare.take(), self.layout, row)?;
+                self.read_one(&function.call1(argument.tuple.bind(py))?, outputs)?;
                 self.spare = Some(argument);
             }
             Ok(())
         })
+    }
+}
+
+/// A built-in or compiled objective under the user's constraints.
+pub struct Constrained<G> {
+    pub objective: Box<dyn Objective<G>>,
+    /// From a matrix to blocks that hold the constraints' values.
+    pub constraints: Py<PyAny>,
+    pub layout: Layout,
+}
+
+impl<G: Convert> Objective<G> for Constrained<G> {
+    fn grain(&self) -> Grain {
+        self.objective.grain()
+    }
+
+    fn evaluate(&mut self, rows: &[G], outputs: &mut Outputs, cpu: &Cpu) -> Result<()> {
+        let outcome = self.objective.evaluate(rows, outputs, cpu).and_then(|()| {
+            host::call(|py| {
+                let blocks = self.constraints.bind(py).call1((self.layout.matrix(py, rows),))?;
+                write_blocks(&blocks, 0, outputs)
+            })
+        });
+        outcome.inspect_err(|_| outputs.finished = 0)
     }
 }

@@ -2,25 +2,17 @@
 
 use std::sync::Arc;
 
-use popem_core::evaluation::objective::Evaluator;
+use numpy::{PyArray1, PyUntypedArray, PyUntypedArrayMethods};
+use popem_core::evaluation::{Objective, Purpose, Trials};
 use popem_core::problems::{AnyProblem, Tour};
 use pyo3::prelude::*;
 
-use crate::evaluator::AnyEvaluator;
-use crate::{ByGene, host};
+use crate::arrays::Convert;
+use crate::{ByGene, either, host};
 
 #[pyclass(frozen, module = "popem._core")]
 pub struct Problem {
-    inner: ByGene<Arc<AnyProblem>, Arc<Tour>>,
-}
-
-impl Problem {
-    pub(crate) fn evaluator(&self, sign: f64) -> AnyEvaluator {
-        match &self.inner {
-            ByGene::Bits(problem) => ByGene::Bits(Evaluator::new(Box::new(problem.clone()), sign)),
-            ByGene::Floats(tour) => ByGene::Floats(Evaluator::new(Box::new(tour.clone()), sign)),
-        }
-    }
+    pub(crate) inner: ByGene<Arc<AnyProblem>, Arc<Tour>>,
 }
 
 #[pymethods]
@@ -32,5 +24,18 @@ impl Problem {
             Err(_) => ByGene::Bits(Arc::new(host::parse(data)?)),
         };
         Ok(Self { inner })
+    }
+
+    /// The problem as a plain function of a matrix, outside any run.
+    fn values<'py>(&self, matrix: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyArray1<f64>>> {
+        let (py, variables) = (matrix.py(), matrix.cast::<PyUntypedArray>()?.shape()[1]);
+        let scores = either!(&self.inner, problem => {
+            let mut trials = Trials::pending(Convert::read(matrix, variables)?, Purpose::Given);
+            let (mut problem, rows, cpu) = (problem.clone(), 0..trials.len(), host::cpu(None));
+            let score = || trials.finish(rows, 1.0, |rows, to| problem.evaluate(rows, to, &cpu)).1;
+            host::raise(if matrix.len()? > 1 { py.detach(score) } else { score() })?;
+            trials.population.scores
+        });
+        Ok(PyArray1::from_iter(py, scores.iter().map(|score| score.value)))
     }
 }

@@ -1,54 +1,83 @@
-//! A moment of a run, converted a part at a time as `popem.Result` asks for it.
+//! A moment of a search, converted a part at a time as `popem.Result` asks for it.
 
-use popem_core::run as search;
+use popem_core::run;
+use popem_core::search::Findings;
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyDict};
+use pythonize::pythonize;
 
-use crate::arrays::{Layout, Scored};
-use crate::foreign::PythonModel;
+use crate::arrays::Layout;
+use crate::callbacks::PythonModel;
+use crate::tables::{population_table, to_table};
 use crate::{ByGene, either};
+
+type AnyReport = ByGene<run::Report<u64>, run::Report<f64>>;
 
 #[pyclass(module = "popem._core")]
 pub struct Report {
-    pub(crate) inner: ByGene<search::Report<u64>, search::Report<f64>>,
+    pub(crate) inner: AnyReport,
     pub layout: Layout,
+    pub sign: f64,
+}
+
+impl From<run::Report<u64>> for AnyReport {
+    fn from(report: run::Report<u64>) -> Self {
+        Self::Bits(report)
+    }
+}
+
+impl From<run::Report<f64>> for AnyReport {
+    fn from(report: run::Report<f64>) -> Self {
+        Self::Floats(report)
+    }
 }
 
 #[pymethods]
 impl Report {
-    /// The best point, if there is one, its value in the search's sign, and its violation.
+    /// The best point, if there is one, its value and its violation.
     fn best<'py>(&self, py: Python<'py>) -> (Option<Bound<'py, PyAny>>, f64, f64) {
-        either!(&self.inner, search::Report { progress, .. } => {
-            let row = Some(&progress.best_point).filter(|row| !row.is_empty());
-            (row.map(|row| self.layout.point(py, row)), progress.best.value, progress.best.violation)
+        either!(&self.inner, report => match report.trials.best.population.members().next() {
+            Some((row, score)) => (Some(self.layout.point(py, row)), self.sign * score.value, score.violation),
+            None => (None, f64::NAN, 0.0),
         })
     }
 
-    /// Evaluations, failures, and generations begun.
-    fn counts(&self) -> (u64, u64, u64) {
-        either!(&self.inner, search::Report { progress, last_row, .. } => {
-            (progress.evaluations, progress.failures, last_row.map_or(0, |row| row.generation))
+    /// Evaluations, those that failed, those that gave NaN, and generations begun.
+    fn counts(&self) -> (u64, u64, u64, u64) {
+        either!(&self.inner, run::Report { trials, history, .. } => {
+            (trials.counts.evaluations, trials.counts.failures, trials.counts.nans, history.generations())
         })
     }
 
-    /// The rows, as NumPy records.
+    /// The rows, as NumPy records in which higher values are better.
     fn history<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {
-        PyBytes::new(py, bytemuck::cast_slice(&either!(&self.inner, report => report.history())))
+        PyBytes::new(
+            py,
+            bytemuck::cast_slice(&either!(&self.inner, report => report.history.rows())),
+        )
     }
 
-    fn evaluations<'py>(&self, py: Python<'py>) -> Scored<'py> {
-        either!(&self.inner, report => self.layout.scored(py, &report.evaluations()))
+    fn trials<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        either!(&self.inner, report => to_table(py, &report.trials.log(), self.sign))
     }
 
-    /// A built-in model's state, a Python model's adapter, or None.
-    fn model<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        either!(&mut self.inner, search::Report { model, gaussian, .. } => {
-                    let foreign = model.as_mut().and_then(|model| model.foreign()?.model.as_deref());
-                    match foreign.and_then(|model| PythonModel::adapter_of(model, py)) {
-                        Some(adapter) => Ok(adapter.into_bound(py)),
-                        None if gaussian.is_some() => Ok(pythonize::pythonize(py, gaussian)?),
-        None => Ok(pythonize::pythonize(py, model)?),
-                    }
-                })
+    /// The distinct optima, best first.
+    fn optima<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        either!(&self.inner, report => population_table(py, &report.findings.optima, self.sign))
+    }
+
+    /// A built-in model's state, or a Python model's adapter. None if there is no model, or if a
+    /// Python model is still the one that the runner was given.
+    fn model<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        either!(&self.inner, run::Report { findings: Findings { model, gaussian, .. }, .. } => {
+            Ok(match model.as_ref().and_then(|model| model.foreign()) {
+                Some(foreign) => {
+                    let adapter = foreign.fitted.as_deref().and_then(|it| PythonModel::adapter_of(it, py));
+                    adapter.into_pyobject(py)?
+                }
+                None if gaussian.is_some() => pythonize(py, gaussian)?,
+                None => pythonize(py, model)?,
+            })
+        })
     }
 }

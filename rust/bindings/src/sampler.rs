@@ -1,195 +1,168 @@
-//! The sampler, which Python leads from leg to leg.
+//! The sampler, which Python's warm-up controller leads from window to window.
 
-use std::sync::Arc;
-use std::time::Instant;
-
-use numpy::{PyArray1, PyReadonlyArray1};
-use popem_core::evaluation::objective::{self as evaluator, Budget, Population};
-use popem_core::mcmc::{self, Movable};
-use popem_core::{Cpu, Score};
+use numpy::{PyArray1, PyArrayMethods, PyReadonlyArray1};
+use popem_core::Space;
+use popem_core::evaluation::{TrialStore, Trials};
+use popem_core::mcmc::{self, Trace, UnconstrainingTransform, Window};
 use pyo3::prelude::*;
 
-use pythonize::pythonize;
-
 use crate::arrays::{Convert, Dtype, Layout, Scored};
-use crate::evaluator::Evaluator;
-use crate::foreign::{self, PythonModel};
-use crate::{ByGene, both, either, host};
+use crate::runner::{Runner, recorded};
+use crate::{ByGene, both, either, host, map_either};
 
 #[pyclass(module = "popem._core")]
 pub struct Sampler {
-    pub(crate) inner: ByGene<mcmc::Sampler<u64>, mcmc::Sampler<f64>>,
-    /// Of the user's points, and of the chart's positions.
+    inner: ByGene<mcmc::Sampler<u64>, mcmc::Sampler<f64>>,
+    runner: Py<Runner>,
+    /// Of the user's points, and of the unconstrained positions that chains move in.
     layout: Layout,
-    chart: Layout,
-    budget: Budget,
-    cpu: Cpu,
+    unconstrained: Layout,
 }
 
-/// Scores positions until they are done or the budget is spent; they count once they are kept.
-fn score<G: Movable + Convert>(
-    sampler: &mcmc::Sampler<G>,
-    evaluator: &mut evaluator::Evaluator<G>,
-    positions: &Bound<PyAny>,
-    budget: &mut Budget,
-    cpu: &Cpu,
-) -> PyResult<Vec<Score>> {
-    let positions = G::read(positions, sampler.chart.dimension(&sampler.space))?;
-    let mut batch = Population::new(sampler.points(&positions).0);
-    budget.spent = sampler.evaluations;
-    while !batch.is_scored() && budget.evaluations_left() > 0 && !budget.is_late() {
-        host::raise(evaluator.advance(&mut batch, budget, cpu).and_then(|()| cpu.poll()))?;
-    }
-    Ok(batch.scores)
+/// Rows, their log-densities, and each chain's accepted and proposed moves.
+type Traced<'py> = (Bound<'py, PyAny>, Bound<'py, PyArray1<f64>>, Vec<[u64; 2]>);
+
+/// The points of a space of reals at some unconstrained positions.
+#[pyfunction]
+pub fn points_at<'py>(
+    matrix: &Bound<'py, PyAny>,
+    space: &Bound<PyAny>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let space: Space = host::parse(space)?;
+    let transform = UnconstrainingTransform::new(&space);
+    let (points, _) = transform.points(&f64::read(matrix, transform.dimension(&space))?, &space);
+    let layout = Layout { variables: space.variables, dtype: Dtype::Float64, packed: false };
+    Ok(layout.matrix(matrix.py(), points.genes()))
 }
 
 #[pymethods]
 impl Sampler {
     #[new]
-    fn new(
-        recipe: &Bound<PyAny>,
-        layout: &Bound<PyAny>,
-        max_evals: Option<u64>,
-        max_seconds: Option<f64>,
-        threads: Option<usize>,
-    ) -> PyResult<Self> {
-        let layout: Layout = host::parse(layout)?;
-        let mut inner: ByGene<mcmc::Sampler<u64>, mcmc::Sampler<f64>> = match layout.packed {
-            true => ByGene::Bits(host::parse(recipe)?),
-            false => ByGene::Floats(host::parse(recipe)?),
-        };
+    fn new(runner: Bound<Runner>, config: &Bound<PyAny>) -> PyResult<Self> {
+        let layout = runner.borrow().layout;
+        let mut inner: ByGene<mcmc::Sampler<u64>, mcmc::Sampler<f64>> =
+            map_either!(&runner.borrow().inner, _ => host::parse(config)?);
         let variables = either!(&mut inner, sampler => {
-            sampler.prepare();
-            sampler.chart.dimension(&sampler.space)
+            sampler.transform = UnconstrainingTransform::new(&sampler.space);
+            sampler.transform.dimension(&sampler.space)
         });
-        let chart = Layout {
-            variables,
-            dtype: if layout.packed { Dtype::Uint8 } else { Dtype::Float64 },
-            ..layout
-        };
+        let dtype = if layout.packed { Dtype::Uint8 } else { Dtype::Float64 };
         Ok(Self {
             inner,
+            runner: runner.unbind(),
             layout,
-            chart,
-            budget: Budget::new(max_evals, max_seconds),
-            cpu: host::cpu(threads),
+            unconstrained: Layout { variables, dtype, ..layout },
         })
     }
 
+    #[getter]
+    fn dimension(&self) -> usize {
+        self.unconstrained.variables
+    }
+
+    /// Writes the snapshot.
     fn save(&self, file: &Bound<PyAny>) -> PyResult<()> {
-        either!(&self.inner, sampler => host::encode(file, sampler))
+        both!(&self.inner, &self.runner.try_borrow(file.py())?.inner, (sampler, runner) => {
+            host::encode(file, &(sampler, &runner.trials))
+        })
     }
 
-    /// Takes the state that `save` wrote. What is attached stays so.
-    fn restore(&mut self, state: &[u8]) -> PyResult<()> {
-        either!(&mut self.inner, sampler => {
-            let loans = sampler.loans.clone();
-            *sampler = host::decode(state)?;
-            sampler.loans = loans;
-        });
-        Ok(())
-    }
-
-    fn attach_derivatives(&mut self, gradient: Option<Py<PyAny>>, metric: Option<Py<PyAny>>) {
-        let loans = either!(&mut self.inner, sampler => &mut sampler.loans);
-        loans.gradient = gradient.map(|function| foreign::derivative(function, self.layout));
-        loans.metric = metric.map(|function| foreign::derivative(function, self.layout));
-    }
-
-    fn attach_proposals(&mut self, adapter: Py<PyAny>) {
-        let loans = either!(&mut self.inner, sampler => &mut sampler.loans);
-        loans.proposals = Some(Arc::new(PythonModel { adapter, layout: self.chart }));
+    /// Goes on from a snapshot. With `is_fresh`, only its trials are taken.
+    fn restore(&mut self, snapshot: &[u8], record: &Bound<PyAny>, is_fresh: bool) -> PyResult<()> {
+        both!(&mut self.inner, &mut self.runner.try_borrow_mut(record.py())?.inner, (sampler, runner) => {
+            let (restored, mut trials): (_, TrialStore<_>) = host::decode(snapshot)?;
+            trials.complete(Trials::new(trials.variables), &recorded(record, "best", &trials)?);
+            runner.trials = trials;
+            if !is_fresh {
+                // The record holds the draws, which have been set already.
+                let draws = std::mem::take(&mut sampler.draws);
+                *sampler = restored;
+                sampler.draws = draws;
+            }
+            Ok(())
+        })
     }
 
     fn retune(&mut self, covariance: PyReadonlyArray1<f64>, local_steps: usize) -> PyResult<()> {
-        either!(&mut self.inner, sampler => sampler.retune(covariance.as_slice()?, local_steps, &self.cpu));
+        either!(&mut self.inner, sampler => sampler.retune(covariance.as_slice()?, local_steps));
         Ok(())
     }
 
-    /// The chart's positions of points of the space.
+    /// The unconstrained positions of points of the space.
     fn positions<'py>(&self, matrix: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         either!(&self.inner, sampler => {
-            let points = Convert::read(matrix, self.layout.variables)?;
-            Ok(self.chart.matrix(matrix.py(), sampler.positions(&points).genes()))
+            let positions = sampler.positions(&Convert::read(matrix, self.layout.variables)?);
+            Ok(self.unconstrained.matrix(matrix.py(), positions.genes()))
         })
     }
 
     /// The points at some positions, and the logarithms of their Jacobians.
     fn points<'py>(&self, matrix: &Bound<'py, PyAny>) -> PyResult<Scored<'py>> {
         either!(&self.inner, sampler => {
-            let (points, jacobians) = sampler.points(&Convert::read(matrix, self.chart.variables)?);
+            let (points, jacobians) = sampler.points(&Convert::read(matrix, self.unconstrained.variables)?);
             Ok((self.layout.matrix(matrix.py(), points.genes()), PyArray1::from_vec(matrix.py(), jacobians)))
         })
     }
 
-    /// The user's log-densities at as many of the positions as the limits allow.
-    fn densities<'py>(
-        &mut self,
-        evaluator: &mut Evaluator,
-        matrix: &Bound<'py, PyAny>,
-    ) -> PyResult<Bound<'py, PyArray1<f64>>> {
-        let scores = both!(&self.inner, &mut evaluator.inner, (sampler, evaluator) => {
-            score(sampler, evaluator, matrix, &mut self.budget, &self.cpu)
-        })?;
-
-        Ok(PyArray1::from_iter(matrix.py(), scores.into_iter().map(Score::as_reported)))
+    /// The point that each chain is at.
+    fn current<'py>(&self, py: Python<'py>) -> Bound<'py, PyAny> {
+        either!(&self.inner, sampler => self.layout.matrix(py, sampler.current().genes()))
     }
 
     fn start(&mut self, matrix: &Bound<PyAny>, densities: PyReadonlyArray1<f64>) -> PyResult<()> {
-        either!(&mut self.inner, sampler => sampler.start(&Convert::read(matrix, self.chart.variables)?, densities.as_slice()?));
+        either!(&mut self.inner, sampler => {
+            sampler.start(&Convert::read(matrix, self.unconstrained.variables)?, densities.as_slice()?);
+        });
         Ok(())
     }
 
-    /// Sets the next stretch of steps, and forgets the draws so far unless it `continues` them.
     fn begin(&mut self, steps: u64, thin: u64, is_adapting: bool, continues: bool) {
-        either!(&mut self.inner, sampler => {
-            sampler.leg = mcmc::Window { steps, thin, is_adapting };
-            if !continues {
-                sampler.clear();
-            }
-        });
+        either!(&mut self.inner, sampler => sampler.begin(Window { steps, thin, is_adapting }, continues));
     }
 
     fn halve(&mut self) {
         either!(&mut self.inner, sampler => sampler.halve());
     }
 
-    /// Runs for a moment, and returns the steps that are left of the leg.
-    fn advance(&mut self, py: Python, evaluator: &mut Evaluator) -> PyResult<u64> {
-        let (Self { inner, budget, cpu, .. }, needs_gil) = (self, evaluator.needs_gil);
-        budget.now = Instant::now();
-        let mut advance = || {
-            both!(&mut *inner, &mut evaluator.inner, (sampler, evaluator) => {
-                host::raise(sampler.advance(evaluator, budget, cpu)).map(|()| sampler.leg.steps)
+    /// Runs for a moment, and returns the steps that are left of the window.
+    fn advance(&mut self, py: Python) -> PyResult<u64> {
+        self.runner.try_borrow_mut(py)?.work(py, |runner| {
+            both!(&mut self.inner, &mut runner.inner, (sampler, runner) => {
+                host::raise(sampler.advance(runner)).map(|()| sampler.window.steps)
             })
-        };
-        if needs_gil { advance() } else { py.detach(advance) }
-    }
-
-    /// Evaluations and failures.
-    fn counts(&self) -> (u64, u64) {
-        either!(&self.inner, sampler => (sampler.evaluations, sampler.failures))
-    }
-
-    /// Evaluations made elsewhere on this run's behalf.
-    fn charge(&mut self, evaluations: u64, failures: u64) {
-        either!(&mut self.inner, sampler => {
-        sampler.evaluations += evaluations;
-        sampler.failures += failures;
-        });
-    }
-
-    /// The recorded positions and log-densities, by draw and then by chain.
-    fn draws<'py>(&self, py: Python<'py>) -> Scored<'py> {
-        either!(&self.inner, mcmc::Sampler { record, .. } => {
-            (self.chart.matrix(py, record.positions.genes()), PyArray1::from_slice(py, &record.densities))
         })
     }
 
-    /// Accepted and proposed moves: for each chain, and for independent proposals.
-    fn moves<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        Ok(
-            either!(&self.inner, mcmc::Sampler { record, .. } => pythonize(py, &(&record.moves, record.independent_moves))?),
-        )
+    /// This window of warm-up: its positions, their log-densities, and the accepted and proposed
+    /// independent moves.
+    fn trace<'py>(
+        &self,
+        py: Python<'py>,
+    ) -> (Bound<'py, PyAny>, Bound<'py, PyArray1<f64>>, [u64; 2]) {
+        either!(&self.inner, mcmc::Sampler { trace, .. } => {
+            let positions = self.unconstrained.matrix(py, trace.rows.genes());
+            (positions, PyArray1::from_slice(py, &trace.densities), trace.independent_moves)
+        })
+    }
+
+    /// The points drawn after warm-up, by draw and then by chain.
+    fn draws<'py>(&self, py: Python<'py>) -> Traced<'py> {
+        either!(&self.inner, mcmc::Sampler { draws, .. } => {
+            let points = self.layout.matrix(py, draws.rows.genes());
+            (points, PyArray1::from_slice(py, &draws.densities), draws.moves.clone())
+        })
+    }
+
+    fn set_draws(
+        &mut self,
+        matrix: &Bound<PyAny>,
+        densities: PyReadonlyArray1<f64>,
+        moves: Vec<[u64; 2]>,
+    ) -> PyResult<()> {
+        either!(&mut self.inner, sampler => {
+            let (rows, densities) = (Convert::read(matrix, self.layout.variables)?, densities.to_vec()?);
+            sampler.draws = Trace { rows, densities, moves, independent_moves: [0; 2] };
+        });
+        Ok(())
     }
 }

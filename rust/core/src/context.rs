@@ -1,11 +1,13 @@
-//! What a model or strategy is lent for one call.
+//! What a model or strategy may use during one call.
 
+use crate::callbacks::Callbacks;
 use crate::{Cpu, Key, Space};
 
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub space: &'a Space,
     pub cpu: &'a Cpu,
+    pub callbacks: &'a Callbacks,
     /// The source of all randomness in this call.
     pub key: Key,
 }

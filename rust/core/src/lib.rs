@@ -1,8 +1,10 @@
 //! popem's algorithms: sample, evaluate, weight, fit.
 //!
-//! `search` uses `models`, which use `bits`. All state is plain serde data, and a recipe from
-//! Python is that same data with the state left out.
+//! Each module uses only those before it: `numeric`, `space`, `evaluation`, then `models`,
+//! `problems` and `surrogates`, then `search`, `run` and `mcmc`. All state is plain serde data,
+//! and a configuration from Python is that same data with the state left out.
 
+pub mod callbacks;
 pub mod context;
 pub mod error;
 pub mod evaluation;
@@ -26,3 +28,6 @@ pub use numeric::cpu::Cpu;
 pub use numeric::points::{Gene, Points};
 pub use numeric::random::Key;
 pub use space::Space;
+
+/// A snapshot is read only by a core with the same tag; see `build.rs`.
+pub const SNAPSHOT_TAG: &str = env!("POPEM_SOURCE_DIGEST");

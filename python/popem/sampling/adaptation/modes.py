@@ -5,12 +5,15 @@ from collections.abc import Callable
 import numpy as np
 
 from ... import _core
+from ..._evaluation import outputs
 from ..._types import Floats
+from ...methods._base import patience
+from ...methods._default import REAL_CACHE
 from ...models import Gaussian, GaussianMixture
 from ...spaces import Reals
 from .proposals import mixture_of
 
-#: The log-density at positions in the chart; it raises when its share of the budget is spent.
+#: The log-density at unconstrained positions. It raises when its share of the budget is spent.
 LogTarget = Callable[[Floats], Floats]
 
 #: A Hessian takes the square of this many evaluations.
@@ -24,19 +27,16 @@ def _climb(target: LogTarget, starts: Floats) -> tuple[Floats, Floats]:
     """Where ascents from the starts end, best first, and the values there."""
     n = starts.shape[1]
     space, layout = Reals(n), Reals(n)._layout()
-    plan = {"starts": _core.to_points(starts, layout)}
-    recipe = {
-        "space": space._data(None),
-        "seed": 0,
-        "batch_size": 1,
-        "overlap": 1,
-        "strategy": {"Descents": {"plan": plan, "generation": 1 << 40, "batch_size": 3}},
-        "logs": False,
-    }
-    driver = _core.Driver(recipe, layout, {}, 1)
-    while len(points := driver.ask(min(len(starts) * (2 * n + 3), 4096))):
-        driver.tell(points, target(points), None)
-    ends, values = driver.optima()
+    policy = {"starts": _core.to_points(starts, layout)}
+    scheduler = {"policy": policy, "generation": 1 << 40, "batch_size": 3}
+    config = {"space": space._data(None), "seed": 0, "batch_size": 1, "overlap": 1}
+    config |= {"strategy": {"Multistart": scheduler}, "patience": patience(0)}
+    # This search only chooses positions; `target` has the run's own runner evaluate them.
+    search = _core.Search(_core.Runner(layout, 1, {"cache": REAL_CACHE}, {}, 1), config)
+    while len(points := search.ask(min(len(starts) * (2 * n + 3), 4096))):
+        search.tell(points, target(points), outputs)
+    optima = search.report(False).optima()
+    ends, values = optima["points"], optima["values"]
     order = np.argsort(-values)
     return ends[order], values[order]
 

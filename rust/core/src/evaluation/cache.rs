@@ -1,7 +1,4 @@
-//! The scores of recent points, through which every part of the search asks and is told.
-//!
-//! A part that looks up an unknown point has thereby asked for it, and looks again later. So no
-//! point is paid for twice, and answers may come in any order.
+//! The evaluation cache: the store's index from a point's fingerprint to its score.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
@@ -11,10 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::numeric::points::fingerprint;
 use crate::numeric::random::Rng;
-use crate::{Gene, Points, Score, Space, packed};
+use crate::{Gene, Score, Space, packed};
 
-/// At least this many of the latest points are remembered, and at most twice as many.
-const CAPACITY: usize = 7 << 18;
+/// A point that has been handed out this often, and never told, counts as NaN. One loss in ten
+/// then costs one point in a thousand, and a point that can never be evaluated is given up.
+const MAX_LOSSES: u8 = 3;
+/// A space too large to count is taken to be used up when this many draws in a row are known.
+/// Only bounds that are a few floats apart get there.
+const MAX_DRAWS: usize = 1000;
 
 /// Fingerprints are hashes already.
 #[derive(Default)]
@@ -36,15 +37,19 @@ impl Hasher for Unhashed {
 
 pub type ByFingerprint<T> = HashMap<u64, T, BuildHasherDefault<Unhashed>>;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Memory {
+#[derive(Default, Serialize, Deserialize)]
+pub struct Cache {
+    /// The size at which `recent` replaces `older`. With 0, the cache is off.
+    capacity: usize,
     recent: Table,
     older: Table,
-    /// The points that are out, and whether this search asked for each.
-    pending: ByFingerprint<bool>,
+    /// The points that are out.
+    pending: ByFingerprint<()>,
+    /// How often each point was handed out in vain.
+    losses: ByFingerprint<u8>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Table(ByFingerprint<Score>);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -72,41 +77,32 @@ impl<'de> Deserialize<'de> for Table {
     }
 }
 
-impl Memory {
+impl Cache {
+    pub fn new(capacity: usize) -> Self {
+        Self { capacity, ..Self::default() }
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.capacity > 0
+    }
+
     #[inline]
     pub fn get(&self, fingerprint: u64) -> Option<Score> {
         self.recent.0.get(&fingerprint).or_else(|| self.older.0.get(&fingerprint)).copied()
     }
 
+    /// The number of points that are out.
     pub fn pending(&self) -> usize {
         self.pending.len()
     }
 
-    /// Returns whether this search had asked for the point.
-    pub fn insert<G: Gene>(&mut self, point: &[G], score: Score) -> bool {
-        if self.recent.0.len() >= CAPACITY {
-            std::mem::swap(&mut self.recent, &mut self.older);
-            self.recent.0.clear();
-        }
-        let key = fingerprint(point);
-        self.recent.0.insert(key, score);
-        self.pending.remove(&key).unwrap_or(false)
+    pub fn is_pending(&self, fingerprint: u64) -> bool {
+        self.pending.contains_key(&fingerprint)
     }
 
-    pub fn expect_from_outside<G: Gene>(&mut self, point: &[G]) {
-        let key = fingerprint(point);
-        if self.get(key).is_none() {
-            self.pending.entry(key).or_insert(false);
-        }
-    }
-
-    /// Notes that a point is asked for; false if it is out already.
-    pub fn send(&mut self, fingerprint: u64) -> bool {
-        self.pending.insert(fingerprint, true).is_none()
-    }
-
+    /// Whether every point of the space is known.
     pub fn covers(&self, space: &Space) -> bool {
-        self.recent.0.len() as f64 >= space.size()
+        !self.recent.0.is_empty() && self.recent.0.len() as f64 >= space.size()
     }
 
     /// A random point that is neither known nor out, while there is one.
@@ -115,51 +111,53 @@ impl Memory {
             return None;
         }
         let mut point = vec![G::default(); space.variables.div_ceil(G::VARIABLES)];
-        loop {
+        for _ in 0..if space.size().is_finite() { usize::MAX } else { MAX_DRAWS } {
             space.randomize(&mut point, rng);
             space.decode(&mut point);
             let key = fingerprint(&point);
-            if !self.recent.0.contains_key(&key) && !self.pending.contains_key(&key) {
+            if !self.recent.0.contains_key(&key) && !self.is_pending(key) {
                 return Some(point);
             }
         }
-    }
-}
-
-/// The memory while one batch is being filled.
-pub struct Oracle<'a, G: Gene> {
-    pub memory: &'a mut Memory,
-    batch: Points<G>,
-    room: usize,
-    asked: usize,
-}
-
-impl<'a, G: Gene> Oracle<'a, G> {
-    pub fn new(memory: &'a mut Memory, count: usize, variables: usize) -> Self {
-        Self { memory, batch: Points::new(variables), room: count, asked: 0 }
+        None
     }
 
-    pub fn room(&self) -> usize {
-        self.room
-    }
-
-    /// The number of points in the batch so far.
-    pub fn asked(&self) -> usize {
-        self.asked
-    }
-
-    /// The point's score if it is known. If not, the point joins the batch, given room.
+    /// Notes that a point is out; false if it was already.
     #[inline]
-    pub fn look(&mut self, point: &[G], fingerprint: u64) -> Option<Score> {
-        let score = self.memory.get(fingerprint);
-        if score.is_none() && self.room > 0 && self.memory.send(fingerprint) {
-            self.batch.push(point);
-            (self.room, self.asked) = (self.room - 1, self.asked + 1);
-        }
-        score
+    pub(super) fn await_score(&mut self, fingerprint: u64) -> bool {
+        self.pending.insert(fingerprint, ()).is_none()
     }
 
-    pub fn into_points(self) -> Points<G> {
-        self.batch
+    #[inline]
+    pub(super) fn insert(&mut self, fingerprint: u64, score: Score) {
+        self.recent.0.insert(fingerprint, score);
+        self.pending.remove(&fingerprint);
+    }
+
+    /// Stops waiting for a point, so that it can be asked again. Returns whether it was out.
+    pub(super) fn forget(&mut self, fingerprint: u64) -> bool {
+        self.pending.remove(&fingerprint).is_some()
+    }
+
+    /// The same for a point that the user did not bring back.
+    pub(super) fn lose(&mut self, fingerprint: u64) {
+        if self.forget(fingerprint) {
+            let losses = self.losses.entry(fingerprint).or_default();
+            *losses += 1;
+            if *losses >= MAX_LOSSES {
+                self.losses.remove(&fingerprint);
+                self.insert(fingerprint, Score::default());
+            }
+        }
+    }
+
+    /// Forgets the older half if the pending points would not fit. It is called only after a
+    /// strategy has asked, so no score is forgotten before the strategy could look at it.
+    #[inline]
+    pub(super) fn make_room(&mut self) {
+        if self.recent.0.len() + self.pending.len() > self.capacity && !self.recent.0.is_empty() {
+            std::mem::swap(&mut self.recent, &mut self.older);
+            self.recent.0.clear();
+        }
     }
 }

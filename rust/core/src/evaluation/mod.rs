@@ -1,4 +1,22 @@
-pub mod cache;
+//! Evaluations: how an objective is called, and the one store that owns the results.
+
+mod batch;
+mod by_hand;
+mod cache;
 pub mod deltas;
-pub mod objective;
+mod objective;
+mod population;
+mod request;
 pub mod score;
+mod store;
+#[cfg(test)]
+mod tests;
+mod trials;
+
+pub use cache::{ByFingerprint, Cache};
+pub use objective::{Grain, Objective, score_in_blocks};
+pub use population::Population;
+pub use request::Request;
+pub use score::Summary;
+pub use store::{Counts, Overview, Retention, TrialStore, lock};
+pub use trials::{Details, Note, Outputs, Purpose, Status, Tag, Trials};

@@ -1,4 +1,4 @@
-//! The outcome of one evaluation, and the one order on outcomes.
+//! What a trial is ranked by, and the one order on trials.
 
 use std::cmp::Ordering;
 
@@ -8,46 +8,28 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Pod, Zeroable, Serialize, Deserialize)]
 #[repr(C)]
 pub struct Score {
-    /// Higher is better, once the evaluator has applied the run's direction.
+    /// Higher is better, as the store has applied the run's direction.
     pub value: f64,
-    /// Zero where feasible. With a NaN value, infinity marks a failed evaluation.
+    /// The total by which constraints are broken; zero where the point is feasible.
     pub violation: f64,
 }
 
 impl Score {
-    pub const FAILED: Self = Self { value: f64::NAN, violation: f64::INFINITY };
-
-    /// The NaN by which an objective reports a failed evaluation.
-    pub const FAILURE_MARK: f64 = f64::from_bits(0x7ff8_0000_0fa1_1ed0);
-
-    /// From what an objective returned.
-    #[inline(always)]
-    pub fn reported(value: f64) -> Self {
-        if value.to_bits() == Self::FAILURE_MARK.to_bits() {
-            Self::FAILED
-        } else {
-            Self::new(value)
-        }
-    }
-
-    /// The inverse of `reported`.
-    pub fn as_reported(self) -> f64 {
-        if self.is_failed() { Self::FAILURE_MARK } else { self.value }
-    }
-
     #[inline(always)]
     pub fn new(value: f64) -> Self {
         Self { value, violation: 0.0 }
-    }
-
-    pub fn is_failed(self) -> bool {
-        self.value.is_nan() && self.violation == f64::INFINITY
     }
 
     /// Feasible, and a number.
     #[inline(always)]
     pub fn is_valid(self) -> bool {
         !self.value.is_nan() & (self.violation == 0.0)
+    }
+
+    /// The value as a log-density. A point that breaks a constraint lies outside the support.
+    #[inline]
+    pub fn log_density(self) -> f64 {
+        if self.violation > 0.0 { f64::NEG_INFINITY } else { self.value }
     }
 
     /// NaN ranks last; then less violation wins; then more value.
@@ -103,18 +85,28 @@ impl PartialEq for Score {
 impl Eq for Score {}
 
 /// One pass over a batch's scores.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Summary {
     /// The index of the first best score.
     pub best: usize,
     /// The sum and the number of the values that are not NaN.
     pub sum: f64,
     pub count: usize,
-    pub failures: usize,
+    pub infeasible: usize,
+    /// Whether the best score is the run's best so far, which only the store knows.
+    pub has_improved: bool,
 }
 
 impl Summary {
+    #[inline]
     pub fn of(scores: &[Score]) -> Self {
+        match *scores {
+            [score] if score.is_valid() => Self { sum: score.value, count: 1, ..Self::default() },
+            _ => Self::of_many(scores),
+        }
+    }
+
+    fn of_many(scores: &[Score]) -> Self {
         // Values and violations in alternate lanes, so that the usual case, all valid, vectorizes.
         let (mut sums, mut tops) = ([0.0; 8], [f64::NEG_INFINITY; 8]);
         let mut take = |numbers: &[f64]| {
@@ -130,14 +122,15 @@ impl Summary {
         if !sum.is_nan() && sums[1..].iter().step_by(2).all(|&violations| violations == 0.0) {
             let top = tops.into_iter().step_by(2).fold(f64::NEG_INFINITY, f64::max);
             let best = scores.iter().position(|score| score.value == top).unwrap_or(0);
-            return Self { best, sum, count: scores.len(), failures: 0 };
+            return Self { best, sum, count: scores.len(), infeasible: 0, has_improved: false };
         }
         let values = || scores.iter().map(|score| score.value).filter(|value| !value.is_nan());
         Self {
             best: (0..scores.len()).rev().max_by_key(|&index| scores[index]).unwrap_or(0),
             sum: values().sum(),
             count: values().count(),
-            failures: scores.iter().filter(|score| score.is_failed()).count(),
+            infeasible: scores.iter().filter(|score| score.violation > 0.0).count(),
+            has_improved: false,
         }
     }
 }
@@ -153,6 +146,5 @@ mod tests {
         let lowest = [Score::new(-f64::NAN), infeasible(f64::INFINITY), infeasible(1.0)];
         assert!([&lowest[..], &feasible].concat().is_sorted_by(|a, b| a < b));
         assert_eq!(Score::new(-0.0), Score::new(0.0));
-        assert_eq!(Score::FAILED, Score::new(f64::NAN));
     }
 }

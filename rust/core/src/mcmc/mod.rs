@@ -8,15 +8,12 @@ mod sampler;
 mod transform;
 
 use std::ops::DerefMut;
-use std::sync::Arc;
 
-pub use kernels::langevin::drift;
 use kernels::{differential, independent, langevin, random_walk, tempering};
-pub use sampler::{Sampler, Window};
+pub use sampler::{Sampler, Trace, Window};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub use transform::UnconstrainingTransform;
 
-use crate::models::ForeignModel;
 use crate::numeric::random::{Draw, Rng};
 use crate::registry::registry;
 use crate::{Context, Gene, Points, Result, packed};
@@ -50,17 +47,6 @@ impl Movable for u64 {
 
 impl Movable for f64 {
     type AnyMove = FloatMove;
-}
-
-/// A user's function from points of the space to some numbers for each.
-pub type Derivative = Arc<dyn Fn(&Points<f64>) -> Result<Vec<f64>> + Send + Sync>;
-
-/// What lives outside Rust, and is lent to the moves.
-#[derive(Clone, Default)]
-pub struct Loans {
-    pub gradient: Option<Derivative>,
-    pub metric: Option<Derivative>,
-    pub proposals: Option<Arc<dyn ForeignModel<f64>>>,
 }
 
 /// The walkers. The first `chains` are the ones reported; any others are hotter copies.
@@ -118,7 +104,6 @@ impl<G: Gene> Proposal<G> {
 pub struct Turn<'a> {
     pub context: Context<'a>,
     pub chart: &'a UnconstrainingTransform,
-    pub loans: &'a Loans,
     /// Whether this is warm-up. Afterwards every move is frozen, so none is biased.
     pub is_adapting: bool,
     pub steps_left: u64,
@@ -146,7 +131,7 @@ pub trait Move<G: Gene>: Send + Sync {
     }
 
     /// Takes a covariance for local steps, and how many of them follow each block of others.
-    fn retune(&mut self, _covariance: &[f64], _local_steps: usize, _context: Context) {}
+    fn retune(&mut self, _covariance: &[f64], _local_steps: usize) {}
 }
 
 /// The Metropolis-Hastings rule. NaN rejects.

@@ -1,48 +1,41 @@
-//! The door for models written outside Rust.
+//! A model written outside Rust, as one of the core's own.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Model, Weighted};
-use crate::{Context, Error, Gene, Points, Result};
+use crate::callbacks::{ForeignModel, required};
+use crate::{Context, Gene, Points, Result};
 
-/// An immutable model: fitting returns another.
-pub trait ForeignModel<G: Gene>: Any + Send + Sync {
-    fn sample(&self, count: usize, context: Context) -> Result<Points<G>>;
-
-    fn fit(&self, data: Weighted<G>, rate: f64) -> Result<Arc<dyn ForeignModel<G>>>;
-
-    fn log_prob(&self, points: &Points<G>) -> Result<Vec<f64>>;
-}
-
-/// Empty when deserialized: the model's owner stores its state, and puts it back.
 #[derive(Clone, Serialize, Deserialize)]
-#[serde(bound = "")]
-pub struct Foreign<G: Gene> {
+pub struct Foreign {
+    /// The latest fit. Until there is one, as after a resume, the model in the callbacks serves.
     #[serde(skip)]
-    pub model: Option<Arc<dyn ForeignModel<G>>>,
+    pub fitted: Option<Arc<dyn ForeignModel>>,
 }
 
-impl<G: Gene> Foreign<G> {
-    fn attached(&self) -> Result<&dyn ForeignModel<G>> {
-        self.model.as_deref().ok_or_else(|| Error::invalid("the Python model is missing"))
+impl Foreign {
+    fn current<'a>(&'a self, context: Context<'a>) -> Result<&'a dyn ForeignModel> {
+        required(self.fitted.as_deref().or(context.callbacks.model.as_deref()))
     }
 }
 
-impl<G: Gene> Model<G> for Foreign<G> {
+impl<G: Gene> Model<G> for Foreign {
     fn sample(&self, points: &mut Points<G>, context: Context) -> Result<()> {
-        *points = self.attached()?.sample(points.len(), context)?;
+        let rows = self.current(context)?.sample(points.len(), context.key)?;
+        *points = Points::from_genes(bytemuck::cast_vec(rows), points.variables());
         Ok(())
     }
 
-    fn fit(&mut self, data: Weighted<G>, rate: f64, _context: Context) -> Result<()> {
-        self.model = Some(self.attached()?.fit(data, rate)?);
+    fn fit(&mut self, data: Weighted<G>, rate: f64, context: Context) -> Result<()> {
+        let points = data.points.gather(data.rows);
+        let rows = bytemuck::cast_slice(points.genes());
+        self.fitted = Some(self.current(context)?.fit(rows, data.weights, rate)?);
         Ok(())
     }
 
-    fn foreign(&mut self) -> Option<&mut Self> {
+    fn foreign(&self) -> Option<&Foreign> {
         Some(self)
     }
 }

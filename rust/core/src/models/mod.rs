@@ -13,7 +13,7 @@ use std::ops::DerefMut;
 
 pub use bernoulli::Bernoulli;
 pub use crossover::Crossover;
-pub use foreign::{Foreign, ForeignModel};
+pub use foreign::Foreign;
 pub use kernel::Kernel;
 pub use mixture::BernoulliMixture;
 use serde::{Serialize, de::DeserializeOwned};
@@ -31,7 +31,7 @@ registry! {
         Network(network::Network),
         Kernel(Kernel<u64>),
         Crossover(Crossover<u64>),
-        Foreign(Foreign<u64>),
+        Foreign(Foreign),
     }
 }
 
@@ -41,14 +41,13 @@ registry! {
     FloatModel: dyn Model<f64> {
         Kernel(Kernel<f64>),
         Crossover(Crossover<f64>),
-        Foreign(Foreign<f64>),
+        Foreign(Foreign),
     }
 }
 
 /// Links a kind of population to its registry of models.
 pub trait Modelled: Gene {
     type AnyModel: DerefMut<Target = dyn Model<Self>>
-        + From<Foreign<Self>>
         + Clone
         + Serialize
         + DeserializeOwned
@@ -80,8 +79,8 @@ pub trait Model<G: Gene>: Send + Sync {
     /// Multiplies the width of the model's kernel, for those whose fit leaves it open.
     fn rescale(&mut self, _factor: f64) {}
 
-    /// The slot that holds a model written outside Rust, if this is one.
-    fn foreign(&mut self) -> Option<&mut Foreign<G>> {
+    /// This model, if it is written outside Rust.
+    fn foreign(&self) -> Option<&Foreign> {
         None
     }
 }

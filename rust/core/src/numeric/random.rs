@@ -6,7 +6,7 @@ use rand_distr::{Exp1, StandardNormal};
 
 pub type Rng = rand::rngs::Xoshiro256PlusPlus;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Key(u64);
 
 impl Key {

@@ -9,16 +9,18 @@ mod runs;
 mod tour;
 mod unitation;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use crate::evaluation::deltas::DeltaEvaluation;
-use crate::evaluation::objective::{Grain, Objective, score_in_blocks};
+use crate::evaluation::{Grain, Objective, Outputs, score_in_blocks};
 use crate::registry::registry;
-use crate::{Cpu, Points, Result, Score};
+use crate::{Cpu, Result, Score};
 pub use clauses::{Clauses, ClausesData};
 use fearless_simd::Level;
 pub use tour::Tour;
+
+/// One call scores about this much work, after which limits and Ctrl-C are checked.
+const CALL_NANOS: usize = 50_000_000;
 
 registry! {
     AnyProblem: dyn Problem {
@@ -37,29 +39,23 @@ pub trait Problem: DeltaEvaluation + Send + Sync {
     /// Scores whole rows, in the user's sign.
     fn score(&self, level: Level, rows: &[u64], scores: &mut [Score]);
 
-    /// Roughly, in nanoseconds.
+    /// The rough time that scoring one row takes, in nanoseconds.
     fn cost_a_row(&self) -> usize;
 }
 
 impl Objective<u64> for Arc<AnyProblem> {
     fn grain(&self) -> Grain {
-        Grain::Whole((50_000_000 / self.cost_a_row().max(1)).max(64))
+        Grain::Whole((CALL_NANOS / self.cost_a_row().max(1)).max(64))
     }
 
-    fn evaluate(
-        &mut self,
-        points: &Points<u64>,
-        rows: Range<usize>,
-        scores: &mut Vec<Score>,
-        cpu: &Cpu,
-    ) -> Result<()> {
+    fn evaluate(&mut self, rows: &[u64], outputs: &mut Outputs, cpu: &Cpu) -> Result<()> {
         let problem: &dyn Problem = &***self;
-        score_in_blocks(points, rows, scores, problem.cost_a_row(), cpu, |rows, scores| {
+        score_in_blocks(rows, outputs, problem.cost_a_row(), cpu, |rows, scores| {
             problem.score(cpu.simd, rows, scores);
         })
     }
 
-    fn landscape(&self) -> Option<&dyn DeltaEvaluation> {
+    fn deltas(&self) -> Option<&dyn DeltaEvaluation> {
         Some(&***self as &dyn Problem)
     }
 }

@@ -1,12 +1,12 @@
-//! The distinct best points of a search of a discrete space.
+//! The elite archive: the distinct best points that `find_optima` has met in a discrete space.
 
 use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::evaluation::objective::Population;
+use crate::evaluation::Population;
 use crate::numeric::points::fingerprint;
-use crate::{Gene, Points, Score};
+use crate::{Gene, Score};
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(bound = "")]
@@ -25,29 +25,33 @@ pub struct Archive<G: Gene> {
 
 impl<G: Gene> Archive<G> {
     pub fn is_near(&self, score: Score, best: Score) -> bool {
-        // Equal sums may round differently.
+        // Sums that are equal may round differently, by a few units in the last place.
         let slack = self.tolerance.unwrap_or(0.0) + 8.0 * f64::EPSILON * best.value.abs();
         score.is_valid() && (score == best || score.value >= best.value - slack)
     }
 
-    /// Returns whether the point was taken.
-    pub fn offer(&mut self, point: &[G], score: Score, best: Score, variables: usize) -> bool {
-        if !self.is_near(score, best)
-            || score <= self.floor
-            || !self.keys.insert(fingerprint(point))
-        {
-            return false;
+    /// Returns whether any point was taken.
+    pub fn offer(&mut self, offered: &Population<G>, best: Score) -> bool {
+        let mut has_taken = false;
+        for (point, score) in offered.members() {
+            if !self.is_near(score, best)
+                || score <= self.floor
+                || !self.keys.insert(fingerprint(point))
+            {
+                continue;
+            }
+            if self.kept.is_empty() {
+                self.kept = Population::new(offered.points.variables());
+            }
+            self.kept.push(point, &[score]);
+            has_taken = true;
+            if self.kept.len() >= 2 * self.capacity {
+                self.kept = self.best_first(best);
+                self.keys = self.kept.points.rows().map(fingerprint).collect();
+                self.floor = self.kept.scores.get(self.capacity - 1).copied().unwrap_or(self.floor);
+            }
         }
-        self.kept.append(Population {
-            points: Points::from_genes(point.to_vec(), variables),
-            scores: vec![score],
-        });
-        if self.kept.len() >= 2 * self.capacity {
-            self.kept = self.best_first(best);
-            self.keys = self.kept.points.rows().map(fingerprint).collect();
-            self.floor = self.kept.scores.get(self.capacity - 1).copied().unwrap_or(self.floor);
-        }
-        true
+        has_taken
     }
 
     pub fn best_first(&self, best: Score) -> Population<G> {

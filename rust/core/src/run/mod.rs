@@ -1,7 +1,14 @@
+//! Running: the runner evaluates within the limits, and a `Search` steps a strategy on top of it.
+
 mod archive;
 mod history;
+mod runner;
 mod search;
 mod stopping;
+#[cfg(test)]
+mod tests;
 
-pub use search::{Driver, Report};
-pub use stopping::{Limits, Stop};
+pub use history::Row;
+pub use runner::{Evaluator, Limits, Pool, Runner};
+pub use search::{Report, Search};
+pub use stopping::Stop;

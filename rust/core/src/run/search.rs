@@ -1,382 +1,326 @@
-//! The one driver: it steps a strategy, and owns the best point and the history.
-
-use std::collections::VecDeque;
-use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+//! A search: one strategy, stepped on a runner. A run and `Optimizer` differ only in who evaluates.
 
 use serde::{Deserialize, Serialize};
 
+use super::Runner;
 use super::archive::Archive;
-use super::history::{Records, Row};
-use crate::evaluation::objective::Population;
-use crate::evaluation::score::Summary;
+use super::history::{History, Row};
+use super::stopping::{Patience, Progress, Stop};
+use crate::evaluation::{Overview, Population, Purpose, Summary, TrialStore, Trials};
 use crate::numeric::points::fingerprint;
-use crate::search::Searchable;
-use crate::search::eda::Em;
-use crate::{Context, Cpu, Gene, Key, Points, Result, Score, Space, packed};
+use crate::search::{Findings, Searchable};
+use crate::{Context, Key, Points, Result, Score, Space};
 
-/// The most memory for recent points, in words, but for a factor of 2.
-const RECENT_GENES: usize = 1 << 19;
+/// Deltas add up to a value that may be off by this share, so a point that comes this close to the
+/// best is scored in full.
+const DELTA_ROUNDING: f64 = 1e-9;
 
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
-pub struct Driver<G: Searchable> {
+pub struct Search<G: Searchable> {
     pub space: Space,
     seed: u64,
-    /// The points a batch, and how many batches a run keeps out at once.
-    pub(super) batch_size: usize,
-    pub(super) overlap: usize,
-    pub(super) strategy: G::AnyStrategy,
-    /// The user's starting points, which are asked first.
+    /// The points in a batch, and how many batches a run keeps out at once.
+    batch_size: usize,
+    overlap: usize,
+    strategy: G::AnyStrategy,
+    pub(super) patience: Patience,
+    /// The user's starting points that have not been asked yet.
     #[serde(default)]
-    pub(super) starts: Points<G>,
-    /// Whether to log evaluations.
-    logs: bool,
-    /// Present when every best point is wanted.
+    pub starts: Points<G>,
+    /// Present when every best point is wanted, and the strategy does not collect them.
     archive: Option<Archive<G>>,
-    /// Present under noise: the latest feasible points, from which a recommendation is made.
-    pub recent: Option<Population<G>>,
+    #[serde(default)]
+    pub(super) history: History,
     #[serde(default)]
     pub(super) progress: Progress<G>,
-    /// Asked by a run, oldest first.
+    /// The numbers of asks and tells so far, which name their random streams.
     #[serde(default)]
-    pub(super) in_flight: VecDeque<Population<G>>,
-    /// Asked by hand and not yet told.
-    #[serde(default)]
-    pub pending: Points<G>,
-    /// Shared with reports, so that making one copies nothing.
-    #[serde(default)]
-    records: Arc<Mutex<Records<G>>>,
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(bound = "")]
-pub struct Progress<G: Gene> {
-    /// Empty before the first evaluation.
-    #[serde(with = "packed")]
-    pub best_point: Vec<G>,
-    pub best: Score,
-    pub evaluations: u64,
-    pub failures: u64,
-    pub generations: u64,
-    pub seconds: f64,
-    /// The last best point that was a real move from the one before, and when it came.
-    #[serde(with = "packed")]
-    anchor: Vec<G>,
-    pub(super) improved_at: u64,
     asks: u64,
-    tells: u64,
-    /// Points asked in the generation that is being handed out.
-    asked: usize,
-    /// Generations that have been handed out whole.
+    #[serde(default)]
+    pub tells: u64,
+    /// The generations that have been asked whole, and the points asked of the next.
+    #[serde(default)]
     pub(super) generations_asked: u64,
-    generation: Tally,
+    #[serde(default)]
+    points_asked: usize,
+    /// Whether the run has asked since it last released a batch. It asks exactly once in between,
+    /// so what it asks does not depend on when trials finish.
+    #[serde(default)]
+    has_asked: bool,
+    /// The seconds that earlier calls took.
+    #[serde(skip)]
+    pub earlier_seconds: f64,
+    /// Set to end the run once the batches that are out have come in.
+    #[serde(skip)]
+    pub is_called_off: bool,
 }
 
-/// The generation that is being evaluated.
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct Tally {
-    evaluations: u64,
-    sum: f64,
-    count: usize,
-    improved: bool,
-}
-
-impl<G: Gene> Progress<G> {
-    fn row(&self) -> Row {
-        Row {
-            generation: self.generations + 1,
-            evaluations: self.evaluations,
-            seconds: self.seconds,
-            best: self.best.value,
-            mean: self.generation.sum / self.generation.count as f64,
-            improved: self.generation.improved.into(),
-        }
-    }
-}
-
-/// A run as it stood at one moment.
+/// A search as it stood at one moment.
 pub struct Report<G: Searchable> {
-    pub progress: Progress<G>,
-    pub model: Option<G::AnyModel>,
-    pub gaussian: Option<crate::search::es::moments::Moments>,
-    /// The latest generation, finished or not.
-    pub last_row: Option<Row>,
-    logged: usize,
-    records: Arc<Mutex<Records<G>>>,
+    pub trials: Overview<G>,
+    pub findings: Findings<G>,
+    /// Its latest row may be an unfinished generation.
+    pub history: History,
 }
 
-impl<G: Searchable> Report<G> {
-    pub fn history(&self) -> Vec<Row> {
-        let Some(last) = self.last_row else { return Vec::new() };
-        let records = lock(&self.records);
-        let earlier = records.history.iter().take_while(|row| row.generation < last.generation);
-        earlier.copied().chain([last]).collect()
-    }
-
-    pub fn evaluations(&self) -> Population<G> {
-        lock(&self.records).log.gather(&(0..self.logged as u32).collect::<Vec<_>>())
-    }
-}
-
-fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl<G: Searchable> Driver<G> {
-    pub fn em(&mut self) -> Option<&mut Em<G>> {
-        self.strategy.em()
-    }
-
-    pub fn attach_gradient(&mut self, gradient: crate::mcmc::Derivative) {
-        self.strategy.attach_gradient(gradient);
-    }
-
-    pub fn evaluations(&self) -> u64 {
-        self.progress.evaluations
-    }
-
+impl<G: Searchable> Search<G> {
+    #[inline]
     pub fn generations(&self) -> u64 {
-        self.progress.generations
+        self.history.generations()
     }
 
-    pub fn add_seconds(&mut self, seconds: f64) {
-        self.progress.seconds += seconds;
+    /// The number of evaluations at the last progress.
+    pub fn progress_at(&self) -> u64 {
+        self.progress.at
     }
 
-    /// The size of the next batch: batches never straddle generations.
+    /// The size of the next batch. Batches never straddle generations.
+    #[inline]
     pub fn next_batch_size(&self) -> usize {
-        self.batch_size.min(self.strategy.generation().saturating_sub(self.progress.asked)).max(1)
+        self.batch_size.min(self.strategy.generation().saturating_sub(self.points_asked)).max(1)
     }
 
-    /// New points for a user who evaluates them.
-    pub fn ask(&mut self, count: usize, cpu: &Cpu) -> Result<Points<G>> {
-        let points = self.propose(count, cpu)?;
-        self.pending.append(points.clone());
-        Ok(points)
+    #[inline]
+    fn ask_key(&self) -> Key {
+        Key::new(self.seed).with(0).with(self.asks)
     }
 
-    /// Any points of the space, with scores in the search's sign.
-    pub fn tell(&mut self, batch: Population<G>, cpu: &Cpu) -> Result<()> {
-        if batch.is_empty() {
+    #[inline]
+    fn tell_key(&self) -> Key {
+        Key::new(self.seed).with(1).with(self.tells)
+    }
+
+    /// Submits a batch of up to `count` points, the user's starts first, and returns its size.
+    #[inline]
+    pub fn ask(&mut self, count: usize, runner: &mut Runner<G>) -> Result<usize> {
+        let (key, released) = (self.ask_key(), runner.trials.released());
+        let Runner { trials, cpu, callbacks, .. } = runner;
+        let (mut request, mut started) = (trials.request(count, Purpose::Given), 0);
+        while request.room() > 0 && started < self.starts.len() {
+            let start = self.starts.row(started);
+            match request.cache().is_on() {
+                true => _ = request.look(start, fingerprint(start)),
+                false => request.push(start),
+            }
+            started += 1;
+        }
+        if request.room() > 0 {
+            request.purpose = Purpose::Proposed;
+            self.strategy.ask(&mut request, Context { space: &self.space, cpu, callbacks, key })?;
+        }
+        if started > 0 {
+            self.starts.take_front(started);
+        }
+        if request.has_progressed {
+            self.progress.at = released;
+        }
+        let asked = request.submit();
+        (self.asks, self.points_asked) = (self.asks + 1, self.points_asked + asked);
+        if self.points_asked >= self.strategy.generation() {
+            (self.points_asked, self.generations_asked) = (0, self.generations_asked + 1);
+        }
+        self.progress.is_refused = asked == 0;
+        Ok(asked)
+    }
+
+    /// Asks for a user who evaluates. Points that are out count against `max_evals`.
+    pub fn ask_by_hand(&mut self, count: usize, runner: &mut Runner<G>) -> Result<usize> {
+        let room = runner.evaluations_left().saturating_sub(runner.trials.unfinished());
+        if count == 0 { Ok(0) } else { self.ask(count.min(room), runner) }
+    }
+
+    /// Takes finished trials from the user, whether or not they were asked.
+    pub fn tell_by_hand(&mut self, told: &mut Trials<G>, runner: &mut Runner<G>) -> Result<()> {
+        if told.is_empty() {
             return Ok(());
         }
-        self.settle_pending(&batch.points);
-        self.record(&batch, 0..batch.len());
-        self.digest(batch, cpu)
+        let summary = runner.trials.tell(told, &self.space);
+        self.tell(told, summary, runner)
     }
 
-    /// With `fitted`, the model includes an unfinished generation, which may take long or fail.
-    pub fn report(&mut self, fitted: bool, cpu: &Cpu) -> Result<Report<G>> {
-        let context = Context { space: &self.space, cpu, key: self.tell_key() };
-        let model = match self.strategy.em().filter(|_| !fitted) {
-            Some(em) => Some(em.model.clone()),
-            None => self
-                .strategy
-                .model(self.in_flight.front().unwrap_or(&Population::default()), context)?,
-        };
-        let (mut progress, records) = (self.progress.clone(), lock(&self.records));
-        if let Some(partial) = self.in_flight.front().map(|batch| Summary::of(&batch.scores)) {
-            progress.generation.sum += partial.sum;
-            progress.generation.count += partial.count;
-        }
-        let last_row = match progress.generation.evaluations {
-            0 => records.latest,
-            _ => Some(progress.row()),
-        };
-        let logged = records.log.scores.len();
-        let gaussian = self.strategy.gaussian(&self.space);
-        Ok(Report { progress, model, gaussian, last_row, logged, records: self.records.clone() })
+    /// Returns the index of a point that is not pending, if there is one; then nothing changes.
+    pub fn cancel(&mut self, points: &Points<G>, runner: &mut Runner<G>) -> Option<usize> {
+        self.progress.is_refused &= points.is_empty();
+        runner.trials.cancel(points, &self.space)
     }
 
-    /// The value that a target is held against: under noise, a generation's mean and no lucky point.
-    pub(super) fn standing(&self) -> Option<f64> {
-        match self.recent {
-            Some(_) => lock(&self.records).latest.map(|row| row.mean),
-            None => Some(self.progress.best.value).filter(|_| self.progress.best.is_valid()),
+    /// Shows released trials to the history, the stopping rule, the archive and the strategy.
+    #[inline]
+    fn tell(&mut self, told: &mut Trials<G>, summary: Summary, runner: &Runner<G>) -> Result<()> {
+        self.progress.is_refused = false;
+        if told.tags[0].is_remeasurement() {
+            return Ok(());
+        }
+        if summary.has_improved {
+            self.progress.observe(&runner.trials, &self.space);
+        }
+        self.note(told.len(), summary, &told.population, &runner.trials);
+        if self.history.size >= self.strategy.generation() {
+            self.history.end_generation(self.earlier_seconds + runner.seconds());
+        }
+        self.tells += 1;
+        let (key, Runner { cpu, callbacks, .. }) = (self.tell_key(), runner);
+        self.strategy.tell(told, Context { space: &self.space, cpu, callbacks, key })
+    }
+
+    #[inline]
+    fn note(&mut self, size: usize, summary: Summary, met: &Population<G>, trials: &TrialStore<G>) {
+        let best = trials.best().map_or(Score::default(), |(_, score)| score);
+        self.history.add(size, summary, trials.released(), best.value);
+        if let Some(archive) = &mut self.archive
+            && archive.offer(met, best)
+        {
+            self.progress.at = trials.released();
         }
     }
 
-    pub(super) fn ask_key(&self) -> Key {
-        Key::new(self.seed).with(0).with(self.progress.asks)
+    #[inline]
+    fn release(&mut self, runner: &mut Runner<G>) -> Result<()> {
+        self.has_asked = false;
+        let Some((mut batch, summary)) = runner.trials.release() else { return Ok(()) };
+        let outcome = self.tell(&mut batch.trials, summary, runner);
+        runner.trials.recycle(batch);
+        outcome
     }
 
-    fn tell_key(&self) -> Key {
-        Key::new(self.seed).with(1).with(self.progress.tells)
+    /// Releases what is finished of the open batches, and drops the rest.
+    pub fn abandon(&mut self, runner: &mut Runner<G>) -> Result<()> {
+        runner.recall()?;
+        (0..runner.trials.open_batches()).try_for_each(|_| self.release(runner))
     }
 
-    pub(super) fn learn(&mut self, cpu: &Cpu) -> Result<()> {
-        let key = self.tell_key().with(0);
-        self.strategy.learn(Context { space: &self.space, cpu, key })
+    /// Asks until enough batches are out, unless the run is about to end.
+    #[inline]
+    fn top_up(&mut self, runner: &mut Runner<G>) -> Result<()> {
+        while !self.has_asked
+            && runner.trials.open_batches() < self.overlap
+            && (runner.trials.open_batches() == 0 || !self.is_winding_down(runner))
+            && self.ask(self.next_batch_size(), runner)? > 0
+        {}
+        self.has_asked = runner.trials.open_batches() > 0;
+        Ok(())
     }
 
-    pub(super) fn propose(&mut self, count: usize, cpu: &Cpu) -> Result<Points<G>> {
-        self.learn(cpu)?;
-        if self.progress.asks == 0 {
-            self.strategy.expect(&self.starts, &self.space);
-        }
-        let context = Context { space: &self.space, cpu, key: self.ask_key() };
-        let mut points = match count.saturating_sub(self.starts.len()) {
-            0 => Points::new(self.space.variables),
-            rest => self.strategy.ask(rest, context)?,
-        };
-        if !self.starts.is_empty() {
-            let sampled = std::mem::replace(&mut points, self.starts.take_front(count));
-            points.push(sampled.genes());
-        }
-        self.progress.asks += 1;
-        self.progress.asked += points.len();
-        if self.progress.asked >= self.strategy.generation() {
-            self.progress.asked = 0;
-            self.progress.generations_asked += 1;
-        }
-        Ok(points)
-    }
-
-    /// Counts and logs freshly scored rows.
-    pub(super) fn record(&mut self, batch: &Population<G>, rows: Range<usize>) {
-        let scores = &batch.scores[rows.clone()];
-        if scores.is_empty() {
-            return;
-        }
-        let summary = Summary::of(scores);
-        self.progress.failures += summary.failures as u64;
-        self.consider(batch.points.row(rows.start + summary.best), scores[summary.best]);
-        if self.logs {
-            lock(&self.records).add_evaluations(
-                batch.points.slice(rows.clone()),
-                scores,
-                self.space.variables,
-            );
-        }
-        // The rest waits for the whole batch, as where a batch was cut depends on the clock.
-        if !batch.is_scored() {
-            return self.count(rows.len(), 0.0, 0);
-        }
-        let whole = if rows.start == 0 { summary } else { Summary::of(&batch.scores) };
-        self.count(rows.len(), whole.sum, whole.count);
-        if self.archive.is_some() {
-            batch
-                .points
-                .rows()
-                .zip(&batch.scores)
-                .for_each(|(point, &score)| self.offer(point, score));
-        }
-        if let Some(recent) = &mut self.recent {
-            let valid: Vec<_> = (0..batch.len() as u32)
-                .filter(|&row| batch.scores[row as usize].is_valid())
-                .collect();
-            recent.append(batch.gather(&valid));
-            let wanted = (self.progress.evaluations as usize / 6)
-                .clamp(8, (RECENT_GENES / batch.points.width()).max(8));
-            if recent.len() > 2 * wanted {
-                *recent = recent
-                    .gather(&Vec::from_iter((recent.len() - wanted) as u32..recent.len() as u32));
+    /// Runs until the end, a pause or, with `by_generation`, the end of a generation.
+    /// After an error the run can go on from where it was.
+    pub fn advance(&mut self, runner: &mut Runner<G>, by_generation: bool) -> Result<Option<Stop>> {
+        let generations = self.generations();
+        runner.read_clock();
+        loop {
+            if self.has_asked && runner.trials.can_release() {
+                self.release(runner)?;
+            }
+            if runner.should_pause() || by_generation && self.generations() > generations {
+                return Ok(None);
+            }
+            if let Some(stop) = self.stop(runner) {
+                return Ok(Some(stop));
+            }
+            if !self.sweep(runner)? {
+                self.top_up(runner)?;
+                runner.evaluate()?;
+            }
+            // A costly result is written down before the strategy spends any time on it.
+            if runner.is_journal_due {
+                return Ok(None);
             }
         }
     }
 
-    /// Counts `evaluations`, of which `count` had values that add up to `sum`.
-    pub(super) fn count(&mut self, evaluations: usize, sum: f64, count: usize) {
-        let progress = &mut self.progress;
-        progress.evaluations += evaluations as u64;
-        progress.generation.evaluations += evaluations as u64;
-        progress.generation.sum += sum;
-        progress.generation.count += count;
-    }
-
-    pub(super) fn consider(&mut self, point: &[G], score: Score) {
-        let progress = &mut self.progress;
-        if score > progress.best || progress.best_point.is_empty() {
-            (progress.best, progress.generation.improved) = (score, true);
-            point.clone_into(&mut progress.best_point);
-        }
-    }
-
-    /// Shows a point to the archive, if there is one.
-    pub(super) fn offer(&mut self, point: &[G], score: Score) {
-        let progress = &mut self.progress;
-        let offer = |archive: &mut Archive<G>| {
-            archive.offer(point, score, progress.best, self.space.variables)
-        };
-        if self.archive.as_mut().is_some_and(offer) {
-            progress.improved_at = progress.evaluations;
-        }
-    }
-
-    /// Whether a point of about this value is worth scoring in full.
-    pub(super) fn would_keep(&self, value: f64) -> bool {
-        let (best, score) = (self.progress.best, Score::new(value + 1e-9 * value.abs()));
-        score >= best || self.archive.as_ref().is_some_and(|archive| archive.is_near(score, best))
-    }
-
-    /// The distinct optima, best first.
-    pub fn optima(&self) -> Population<G> {
-        let Progress { best, best_point, .. } = &self.progress;
-        let archived = self.archive.clone().map(|mut archive| {
-            for batch in &self.in_flight {
-                for (point, &score) in batch.points.rows().zip(&batch.scores) {
-                    archive.offer(point, score, *best, self.space.variables);
-                }
+    /// Goes as far as the trials from a checkpoint's journal lead, without evaluating.
+    pub fn catch_up(&mut self, runner: &mut Runner<G>) -> Result<()> {
+        while runner.trials.is_recovering() {
+            self.top_up(runner)?;
+            if !runner.trials.can_release() {
+                break;
             }
-            archive.best_first(*best)
-        });
-        let mut optima = archived.or_else(|| self.strategy.optima(&self.space)).unwrap_or_default();
-        // A run that ends in the middle of its best climb still has that to show.
-        if optima.is_empty() && best.is_valid() {
-            optima = Population {
-                points: Points::from_genes(best_point.clone(), self.space.variables),
-                scores: vec![*best],
-            };
+            self.release(runner)?;
         }
-        optima
+        runner.trials.adopt_recovered(u64::MAX);
+        Ok(())
     }
 
-    /// Hands a scored batch to the strategy.
-    pub(super) fn digest(&mut self, batch: Population<G>, cpu: &Cpu) -> Result<()> {
-        let Progress { anchor, best_point, .. } = &mut self.progress;
-        if anchor.is_empty() || self.space.are_apart(best_point, anchor) {
-            anchor.clone_from(best_point);
-            self.progress.improved_at = self.progress.evaluations;
+    /// Goes on, with a new strategy, from a record that the runner's store has inherited. The
+    /// strategy is shown `recalled`, and an archive gets `optima`.
+    pub fn inherit(
+        &mut self,
+        history: &[Row],
+        progress_at: u64,
+        (recalled, optima): (&mut Trials<G>, &Population<G>),
+        runner: &Runner<G>,
+    ) -> Result<()> {
+        self.history = History::after(history);
+        self.generations_asked = self.generations();
+        // The old strategy's random streams are not used again.
+        self.asks = runner.trials.released();
+        self.progress.observe(&runner.trials, &self.space);
+        self.progress.at = progress_at;
+        if let Some((archive, (_, best))) = self.archive.as_mut().zip(runner.trials.best()) {
+            archive.offer(optima, best);
         }
-        if self.progress.generation.evaluations >= self.strategy.generation() as u64 {
-            self.end_generation();
+        if recalled.is_empty() {
+            return Ok(());
         }
-        self.progress.tells += 1;
-        let key = self.tell_key().with(1);
-        self.strategy.tell(batch, Context { space: &self.space, cpu, key });
-        self.learn(cpu)
+        recalled.tags.iter_mut().for_each(|tag| tag.purpose = Purpose::Recalled);
+        let (key, Runner { cpu, callbacks, .. }) = (self.tell_key(), runner);
+        self.strategy.tell(recalled, Context { space: &self.space, cpu, callbacks, key })
     }
 
-    /// Closes a generation that was spent on deltas.
-    pub(super) fn end_trip(&mut self) {
-        if self.progress.generation.improved {
-            self.progress.improved_at = self.progress.evaluations;
-        }
-        self.progress.asks += 1;
-        self.progress.generations_asked += 1;
-        self.end_generation();
-    }
-
-    fn end_generation(&mut self) {
-        lock(&self.records).add_row(self.progress.row());
-        self.progress.generations += 1;
-        self.progress.generation = Tally::default();
-    }
-
-    /// Removes one pending copy of each told point.
-    fn settle_pending(&mut self, told: &Points<G>) {
-        if self.pending.genes().starts_with(told.genes()) {
-            self.pending.take_front(told.len());
-            return;
-        }
-        let mut copies = std::collections::HashMap::new();
-        told.rows().for_each(|row| *copies.entry(fingerprint(row)).or_insert(0_usize) += 1);
-        let stays = |&row: &u32| {
-            let left = copies.get_mut(&fingerprint(self.pending.row(row as usize)));
-            left.filter(|left| **left > 0).map(|left| *left -= 1).is_none()
+    /// Lets the strategy spend a generation on the objective's deltas; false if it does not.
+    #[inline]
+    fn sweep(&mut self, runner: &mut Runner<G>) -> Result<bool> {
+        let Runner { trials, cpu, callbacks, .. } = &*runner;
+        let is_free =
+            || trials.open_batches() == 0 && self.starts.is_empty() && trials.recent.is_none();
+        let Some(deltas) = runner.deltas().filter(|_| is_free()) else { return Ok(false) };
+        let context = Context { space: &self.space, cpu, callbacks, key: self.ask_key() };
+        let Some(swept) = self.strategy.sweep(deltas, runner.evaluations_left(), context) else {
+            return Ok(false);
         };
-        let rows: Vec<_> = (0..self.pending.len() as u32).filter(stays).collect();
-        self.pending = self.pending.gather(&rows);
+        let best = trials.best().map_or(Score::default(), |(_, score)| score);
+        let mut points = Points::new(self.space.variables);
+        for find in &swept.finds {
+            let score = Score::new(find.merit + DELTA_ROUNDING * find.merit.abs());
+            if score >= best || self.archive.as_ref().is_some_and(|kept| kept.is_near(score, best))
+            {
+                points.push(bytemuck::cast_slice(&find.point));
+            }
+        }
+        let finds = runner.settle_deltas(swept.deltas, points)?;
+        let has_improved = !finds.is_empty() && runner.trials.consider(&finds);
+        let summary = Summary { sum: swept.fitness, count: 1, has_improved, ..Summary::default() };
+        self.note(swept.deltas, summary, &finds.population, &runner.trials);
+        self.history.end_generation(self.earlier_seconds + runner.seconds());
+        if has_improved {
+            self.progress.at = runner.trials.released();
+        }
+        (self.asks, self.generations_asked) = (self.asks + 1, self.generations_asked + 1);
+        self.progress.uses_deltas = true;
+        Ok(true)
+    }
+
+    /// With `is_fitted`, a model includes an unfinished generation, which may take long or fail.
+    pub fn report(&mut self, is_fitted: bool, runner: &Runner<G>) -> Result<Report<G>> {
+        let (trials, mut history) = (runner.trials.overview(), self.history.clone());
+        let is_searching =
+            trials.unreleased.tags.first().is_some_and(|tag| !tag.is_remeasurement());
+        let unreleased =
+            if is_searching { &trials.unreleased.population } else { &Population::default() };
+        let best = trials.best.population.scores.first().copied().unwrap_or_default();
+        let (key, Runner { cpu, callbacks, .. }) = (self.tell_key(), runner);
+        let context = Context { space: &self.space, cpu, callbacks, key };
+        let mut findings = self.strategy.findings(is_fitted.then_some(unreleased), context)?;
+        if let Some(mut archive) = self.archive.clone() {
+            archive.offer(unreleased, best);
+            findings.optima = archive.best_first(best);
+        }
+        if !unreleased.is_empty() {
+            let has_improved = runner.trials.best().is_none_or(|(_, released)| best > released);
+            let summary = Summary { has_improved, ..Summary::of(&unreleased.scores) };
+            history.add(unreleased.len(), summary, trials.counts.evaluations, best.value);
+        }
+        history.close(self.earlier_seconds + runner.seconds());
+        Ok(Report { trials, findings, history })
     }
 }

@@ -1,32 +1,17 @@
-//! The driver on its own: evaluating until a limit says stop.
-
-use std::time::Duration;
+//! The one stopping rule of searches.
 
 use serde::{Deserialize, Serialize};
 
-use super::Driver;
-use crate::evaluation::objective::{Budget, Evaluator, Population};
+use super::{Limits, Runner, Search};
+use crate::evaluation::TrialStore;
 use crate::search::Searchable;
-use crate::{Context, Cpu, Points, Result};
+use crate::{Gene, Score, Space, packed};
 
-/// How often `advance` returns, for the caller's progress bar and signals.
-const TICK: Duration = Duration::from_millis(50);
-/// A run with a target and no limit waits this many times longer before it gives up.
+/// A run with a target and no limit waits this many times longer before it gives up, as the user
+/// has said that a better value exists. The manual states it.
 const PATIENCE_FOR_A_TARGET: u64 = 20;
 
-#[derive(Clone, Copy, Deserialize)]
-pub struct Limits {
-    pub max_evals: Option<u64>,
-    pub max_seconds: Option<f64>,
-    pub max_generations: Option<u64>,
-    /// In the search's sign.
-    pub target: Option<f64>,
-    /// Set to end the run once the batches that are out have come in.
-    #[serde(default)]
-    pub is_called_off: bool,
-}
-
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stop {
     Target,
@@ -38,145 +23,102 @@ pub enum Stop {
     Exhausted,
 }
 
-impl<G: Searchable> Driver<G> {
+/// How long a run with no limit waits for progress. Each method sets its own.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Patience {
+    /// The shortest wait, in evaluations; and the same once those are cheap one-flip deltas.
+    evaluations: u64,
+    deltas: u64,
+    /// It waits at least this many times as long as it took to get where it is.
+    persistence: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Progress<G: Gene> {
+    /// The number of evaluations at the last progress.
+    pub at: u64,
+    /// The last best point that was a real move from the one before. Gains in the last digits of
+    /// a finished search are no progress.
+    #[serde(with = "packed")]
+    anchor: Vec<G>,
+    pub uses_deltas: bool,
+    /// Whether the latest request came back empty, with nothing told since.
+    pub is_refused: bool,
+}
+
+impl<G: Gene> Progress<G> {
+    /// Takes note of a new best point.
+    pub fn observe(&mut self, trials: &TrialStore<G>, space: &Space) {
+        let Some((best, _)) = trials.best() else { return };
+        if self.anchor.is_empty() || space.are_apart(best, &self.anchor) {
+            best.clone_into(&mut self.anchor);
+            self.at = trials.released();
+        }
+    }
+}
+
+impl<G: Searchable> Search<G> {
     /// Why the run should end now, if it should.
-    pub fn stop(&self, limits: Limits, budget: &Budget) -> Option<Stop> {
-        let progress = &self.progress;
-        let (on_target, between_batches) = (self.is_on_target(limits), self.is_idle());
-        let is_spent = limits.max_evals.is_some_and(|most| progress.evaluations >= most);
-        // A batch is always finished, so that the result is the same however it was shared out.
-        if limits.is_called_off && (between_batches || is_spent || budget.is_late()) {
+    #[inline]
+    pub fn stop(&self, runner: &Runner<G>) -> Option<Stop> {
+        let trials = &runner.trials;
+        // Points that are out by hand may never come back, so nothing waits for them.
+        let is_idle = trials.open_batches() == 0 || runner.is_by_hand();
+        let is_refused = self.progress.is_refused && is_idle;
+        let promised = if is_refused { trials.unfinished() } else { 0 };
+        let is_spent = runner.evaluations_left() <= promised && !trials.can_release();
+        let is_late = runner.is_late();
+        // Only a limit cuts a batch short, so that the result is the same however it is shared out.
+        let may_end = is_idle || is_spent || is_late;
+        if self.is_called_off && may_end {
             Some(Stop::Callback)
-        } else if on_target && (between_batches || is_spent || budget.is_late()) {
+        } else if may_end && self.is_on_target(runner, !is_idle) {
             Some(Stop::Target)
         } else if is_spent {
             Some(Stop::MaxEvals)
-        } else if limits.max_generations.is_some_and(|most| progress.generations >= most) {
+        } else if runner.limits().max_generations.is_some_and(|most| self.generations() >= most) {
             Some(Stop::MaxGenerations)
-        } else if between_batches && self.strategy.is_exhausted(&self.space) {
+        } else if is_refused || is_idle && trials.cache().covers(&self.space) {
             Some(Stop::Exhausted)
-        } else if budget.is_late() {
+        } else if is_late {
             Some(Stop::MaxSeconds)
         } else {
-            (between_batches && self.has_stalled(limits)).then_some(Stop::Converged)
+            (is_idle && self.has_stalled(runner)).then_some(Stop::Converged)
         }
     }
 
-    fn is_on_target(&self, limits: Limits) -> bool {
-        limits.target.is_some_and(|target| self.standing() >= Some(target))
+    /// Whether it will stop once the batches that are out have come in.
+    pub(super) fn is_winding_down(&self, runner: &Runner<G>) -> bool {
+        self.is_called_off
+            || runner.limits().max_generations.is_some_and(|most| self.generations_asked >= most)
+            || self.is_on_target(runner, false)
+            || self.has_stalled(runner)
     }
 
-    /// Asks until enough batches are out, unless the run is about to end.
-    fn top_up(&mut self, limits: Limits, cpu: &Cpu) -> Result<()> {
-        while self.in_flight.len() < self.overlap {
-            let is_all_asked = || {
-                limits.max_generations.is_some_and(|most| self.progress.generations_asked >= most)
-            };
-            if !self.is_idle()
-                && (limits.is_called_off
-                    || is_all_asked()
-                    || self.is_on_target(limits)
-                    || self.has_stalled(limits))
-            {
-                break;
-            }
-            let points = self.propose(self.next_batch_size(), cpu)?;
-            if points.is_empty() {
-                break;
-            }
-            self.in_flight.push_back(Population::new(points));
-        }
-        Ok(())
+    /// Under noise, the target is held against a generation's mean, and not against a lucky point.
+    #[inline]
+    fn is_on_target(&self, runner: &Runner<G>, counts_unreleased: bool) -> bool {
+        let (trials, Some(target)) = (&runner.trials, runner.limits().target) else { return false };
+        let standing = match trials.recent {
+            Some(_) => self.history.latest.map(|row| Score::new(row.mean)),
+            None if counts_unreleased => trials.overview().best.population.scores.pop(),
+            None => trials.best().map(|(_, score)| score),
+        };
+        standing.is_some_and(|score| score.is_valid() && score.value >= trials.sign * target)
     }
 
-    fn is_idle(&self) -> bool {
-        self.in_flight.is_empty()
-    }
-
-    /// Whether a run with no limit has gone as long without improving as it took to get there.
-    fn has_stalled(&self, limits: Limits) -> bool {
-        let Limits { max_evals: None, max_seconds: None, max_generations: None, target, .. } =
-            limits
+    /// Whether a run with no limit has used up its patience.
+    #[inline]
+    fn has_stalled(&self, runner: &Runner<G>) -> bool {
+        let Limits { max_evals: None, max_seconds: None, max_generations: None, target } =
+            runner.limits()
         else {
             return false;
         };
-        let patience = self.strategy.patience(&self.space).max(self.progress.improved_at);
+        let (Patience { evaluations, deltas, persistence }, at) = (self.patience, self.progress.at);
+        let least = if self.progress.uses_deltas { deltas } else { evaluations };
         let factor = if target.is_some() { PATIENCE_FOR_A_TARGET } else { 1 };
-        self.progress.evaluations - self.progress.improved_at >= patience.saturating_mul(factor)
-    }
-
-    /// Runs until the end, a tick or, with `by_generation`, the end of a generation.
-    /// After an error the run can go on from where it was.
-    pub fn advance(
-        &mut self,
-        evaluator: &mut Evaluator<G>,
-        limits: Limits,
-        budget: &mut Budget,
-        by_generation: bool,
-        cpu: &Cpu,
-    ) -> Result<Option<Stop>> {
-        let (started, generations) = (budget.now, self.progress.generations);
-        budget.spent = self.progress.evaluations;
-        loop {
-            if let Some(stop) = self.stop(limits, budget) {
-                return Ok(Some(stop));
-            }
-            if !self.walk(evaluator, budget, cpu)? {
-                // Asking waits for a whole batch, so it does not depend on when its parts came in.
-                if self.in_flight.front().is_none_or(|batch| batch.scores.is_empty()) {
-                    self.top_up(limits, cpu)?;
-                }
-                self.step(evaluator, budget, cpu)?;
-            }
-            let paused = by_generation && self.progress.generations > generations;
-            if paused || budget.now - started >= TICK {
-                return Ok(None);
-            }
-        }
-    }
-
-    /// Evaluates some of the oldest batch, and tells it once it is whole.
-    fn step(&mut self, evaluator: &mut Evaluator<G>, budget: &mut Budget, cpu: &Cpu) -> Result<()> {
-        evaluator.announce(self.in_flight.iter(), budget)?;
-        let Some(mut batch) = self.in_flight.pop_front() else { return Ok(()) };
-        let (start, before) = (batch.scores.len(), budget.now);
-        let outcome = evaluator.advance(&mut batch, budget, cpu);
-        self.add_seconds((budget.now - before).as_secs_f64());
-        self.record(&batch, start..batch.scores.len());
-        if batch.is_scored() {
-            return outcome.and(self.digest(batch, cpu));
-        }
-        self.in_flight.push_front(batch);
-        outcome
-    }
-
-    /// Lends the objective's deltas to the strategy for a generation; false if it takes none.
-    fn walk(
-        &mut self,
-        evaluator: &mut Evaluator<G>,
-        budget: &mut Budget,
-        cpu: &Cpu,
-    ) -> Result<bool> {
-        let is_free = self.is_idle() && self.starts.is_empty() && self.recent.is_none();
-        let Some(landscape) = evaluator.landscape().filter(|_| is_free) else { return Ok(false) };
-        let context = Context { space: &self.space, cpu, key: self.ask_key() };
-        let Some(trip) = self.strategy.walk(landscape, budget.evaluations_left(), context) else {
-            return Ok(false);
-        };
-        budget.spent += trip.deltas as u64;
-        self.count(trip.deltas, trip.value, 1);
-        for find in trip.finds {
-            if !self.would_keep(find.merit) {
-                continue;
-            }
-            let point = Points::from_genes(bytemuck::cast_vec(find.point), self.space.variables);
-            let find = evaluator.recheck(point, cpu)?;
-            self.consider(find.points.genes(), find.scores[0]);
-            self.offer(find.points.genes(), find.scores[0]);
-        }
-        let before = std::mem::replace(&mut budget.now, std::time::Instant::now());
-        self.add_seconds((budget.now - before).as_secs_f64());
-        self.end_trip();
-        Ok(true)
+        runner.trials.released() - at >= least.max(persistence * at).saturating_mul(factor)
     }
 }

@@ -11,7 +11,7 @@ use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
 
 use super::annealing::reheating::Reheating;
-use crate::evaluation::cache::Oracle;
+use crate::evaluation::Request;
 use crate::numeric::bits;
 use crate::numeric::points::fingerprint;
 use crate::numeric::random::{BernoulliTrials, Draw, Rng};
@@ -58,14 +58,14 @@ impl WalshSurrogate {
     /// Adds to the batch. Returns the best point that the polynomial led to, if one came back.
     pub fn advance<G: Gene>(
         &mut self,
-        oracle: &mut Oracle<G>,
+        request: &mut Request<G>,
         rng: &mut Rng,
     ) -> Option<(Vec<u64>, Score)> {
         let Self::Working(survey) = self else { return None };
-        let before = oracle.asked();
-        survey.batches += oracle.room() as u64;
-        survey.advance(oracle, rng);
-        survey.spent += (oracle.asked() - before) as u64;
+        let before = request.asked();
+        survey.batches += request.room() as u64;
+        survey.advance(request, rng);
+        survey.spent += (request.asked() - before) as u64;
         let lead = survey.lead.take();
         if survey.is_hopeless || survey.polynomial.len() > MAX_TERMS * survey.variables {
             *self = Self::Abandoned;
@@ -162,16 +162,16 @@ struct Solver {
 }
 
 impl Survey {
-    fn advance<G: Gene>(&mut self, oracle: &mut Oracle<G>, rng: &mut Rng) {
-        if !self.measure_singles(oracle) {
+    fn advance<G: Gene>(&mut self, request: &mut Request<G>, rng: &mut Rng) {
+        if !self.measure_singles(request) {
             return;
         }
         let mut index = 0;
-        while oracle.room() > 0 && !self.is_hopeless {
+        while request.room() > 0 && !self.is_hopeless {
             let Some(mut probe) = self.probes.remove(index).or_else(|| self.next_probe(rng)) else {
                 break;
             };
-            if self.pursue(&mut probe, oracle, rng).is_pending() {
+            if self.pursue(&mut probe, request, rng).is_pending() {
                 self.probes.insert(index, probe);
                 index += 1;
             }
@@ -179,32 +179,32 @@ impl Survey {
         // Room to spare goes to the next steps of each bisection, whichever way it will go.
         for depth in 1..7 {
             for GroupTest { set, kept, low, high, .. } in &self.probes {
-                if oracle.room() == 0 {
+                if request.room() == 0 {
                     return;
                 }
                 for middle in high.map_or(Vec::new(), |high| middles(*low, high, depth)) {
                     let point =
                         self.point(&self.polynomial.mask(kept.iter().chain(&set[..middle])));
-                    oracle.look(bytemuck::cast_slice(&point), fingerprint(&point));
+                    request.look(bytemuck::cast_slice(&point), fingerprint(&point));
                 }
             }
         }
     }
 
     /// Returns whether all are in.
-    fn measure_singles<G: Gene>(&mut self, oracle: &mut Oracle<G>) -> bool {
+    fn measure_singles<G: Gene>(&mut self, request: &mut Request<G>) -> bool {
         if self.unmeasured.is_empty() {
             return true;
         }
-        let Poll::Ready(base_value) = self.value(&self.polynomial.mask([]), oracle) else {
+        let Poll::Ready(base_value) = self.value(&self.polynomial.mask([]), request) else {
             return false;
         };
         self.base_value = base_value;
         let mut index = self.unmeasured.len();
-        while index > 0 && oracle.room() > 0 {
+        while index > 0 && request.room() > 0 {
             index -= 1;
             let variable = self.unmeasured[index];
-            if let Poll::Ready(value) = self.value(&self.polynomial.mask([&variable]), oracle) {
+            if let Poll::Ready(value) = self.value(&self.polynomial.mask([&variable]), request) {
                 self.polynomial.add(vec![variable], value - base_value);
                 self.scales[1] += (value - base_value).abs();
                 self.unmeasured.swap_remove(index);
@@ -217,9 +217,9 @@ impl Survey {
         self.base.iter().zip(flips).map(|(base, flips)| base ^ flips).collect()
     }
 
-    fn value<G: Gene>(&mut self, flips: &[u64], oracle: &mut Oracle<G>) -> Poll<f64> {
+    fn value<G: Gene>(&mut self, flips: &[u64], request: &mut Request<G>) -> Poll<f64> {
         let point = self.point(flips);
-        let Some(score) = oracle.look(bytemuck::cast_slice(&point), fingerprint(&point)) else {
+        let Some(score) = request.look(bytemuck::cast_slice(&point), fingerprint(&point)) else {
             return Poll::Pending;
         };
         self.is_hopeless |= !score.is_valid() || score.value.abs() > 1e290;
@@ -238,10 +238,10 @@ impl Survey {
         &mut self,
         kept: &[u32],
         set: &[u32],
-        oracle: &mut Oracle<G>,
+        request: &mut Request<G>,
     ) -> Poll<Option<f64>> {
         let flips = self.polynomial.mask(kept.iter().chain(set));
-        let change = std::task::ready!(self.value(&flips, oracle)) - self.base_value;
+        let change = std::task::ready!(self.value(&flips, request)) - self.base_value;
         Poll::Ready(
             Some(change)
                 .filter(|_| (change - self.polynomial.predict(&flips)).abs() > self.tolerance()),
@@ -252,13 +252,13 @@ impl Survey {
     fn pursue<G: Gene>(
         &mut self,
         probe: &mut GroupTest,
-        oracle: &mut Oracle<G>,
+        request: &mut Request<G>,
         rng: &mut Rng,
     ) -> Poll<()> {
         loop {
             let Some(high) = probe.high else {
-                let surprise = std::task::ready!(self.surprise(&[], &probe.set, oracle));
-                self.note(probe, surprise.is_some(), oracle);
+                let surprise = std::task::ready!(self.surprise(&[], &probe.set, request));
+                self.note(probe, surprise.is_some(), request);
                 match (surprise, std::mem::replace(&mut probe.origin, Origin::Again)) {
                     (None, _) => return Poll::Ready(()),
                     (Some(change), Origin::Guess(_)) => self.add(probe.set.clone(), change, rng),
@@ -275,13 +275,13 @@ impl Survey {
             if probe.terms != self.polynomial.len() {
                 // Another probe may have found the term first.
                 probe.terms = self.polynomial.len();
-                if let Poll::Ready(None) = self.surprise(&probe.kept, &probe.set[..high], oracle) {
+                if let Poll::Ready(None) = self.surprise(&probe.kept, &probe.set[..high], request) {
                     (probe.kept, probe.high) = (Vec::new(), None);
                     continue;
                 }
             }
             let middle = middle(probe.low, high);
-            match std::task::ready!(self.surprise(&probe.kept, &probe.set[..middle], oracle)) {
+            match std::task::ready!(self.surprise(&probe.kept, &probe.set[..middle], request)) {
                 Some(_) if middle > 0 => probe.high = Some(middle),
                 None if high > 0 => probe.low = middle + 1,
                 found => {
@@ -302,7 +302,7 @@ impl Survey {
     }
 
     /// Learns from the first look at a probe.
-    fn note<G: Gene>(&mut self, probe: &GroupTest, is_surprising: bool, oracle: &Oracle<G>) {
+    fn note<G: Gene>(&mut self, probe: &GroupTest, is_surprising: bool, request: &Request<G>) {
         match probe.origin {
             Origin::Random(log_odds) => {
                 // Many probes may be out at once; together they must not overshoot.
@@ -314,7 +314,7 @@ impl Survey {
             Origin::Guess(rule) => self.guesses[rule].hits += u64::from(is_surprising),
             Origin::Optimum => {
                 let point = self.point(&self.polynomial.mask(&probe.set));
-                self.lead = oracle.memory.get(fingerprint(&point)).map(|score| (point, score));
+                self.lead = request.cache().get(fingerprint(&point)).map(|score| (point, score));
             }
             Origin::Again => {}
         }
@@ -411,7 +411,7 @@ impl Survey {
         if limit < 8 * self.variables as u64 {
             return None;
         }
-        let trip = solver.search.travel(&solver.landscape, limit.min(1 << 21) as usize, rng);
+        let trip = solver.search.advance(&solver.landscape, limit.min(1 << 21) as usize, rng);
         let find = trip.finds.into_iter().max_by(|a, b| a.merit.total_cmp(&b.merit))?;
         if find.merit < solver.best - tolerance {
             return None;

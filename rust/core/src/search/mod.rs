@@ -1,11 +1,12 @@
-//! Strategies, which ask and are told, and the one driver that steps them.
+//! Strategies, which ask for trials and are told their results.
 //!
 //! To add a strategy: write its file, and name it in a registry below.
 
+mod allocator;
 mod annealing;
 mod defaults;
 pub mod eda;
-pub mod es;
+mod es;
 mod group_testing;
 mod linkage;
 mod local;
@@ -15,16 +16,66 @@ mod scheduler;
 use std::ops::DerefMut;
 
 use annealing::Annealing;
+use defaults::{Portfolio, Pyramid};
 use eda::Em;
-use es::moments::Moments;
 use scheduler::RestartScheduler;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::evaluation::deltas::{DeltaEvaluation, Incumbent};
-use crate::evaluation::objective::Population;
+use crate::evaluation::{Population, Request, Trials};
 use crate::models::Modelled;
 use crate::registry::registry;
-use crate::{Context, Points, Result, Space};
+use crate::search::es::moments::Moments;
+use crate::{Context, Result};
+
+/// A search that knows nothing of objectives, limits or results.
+///
+/// It may be asked again before it is told. It may be told trials in any order, some that it never
+/// asked for, and never some that it did.
+pub trait Strategy<G: Modelled>: Send + Sync {
+    /// The number of points in the current generation.
+    fn generation(&self) -> usize;
+
+    /// Fills the request with points of the space. It leaves room only if it has no more to ask.
+    fn ask(&mut self, request: &mut Request<G>, context: Context) -> Result<()>;
+
+    /// Takes finished trials, and may take their memory. An error loses none of them.
+    fn tell(&mut self, trials: &mut Trials<G>, context: Context) -> Result<()>;
+
+    /// What it has learned. Given `unreleased`, a model is first fitted to those trials and to any
+    /// unfinished generation; the search goes on as if it had not been.
+    fn findings(&mut self, _unreleased: Option<&Population<G>>, _: Context) -> Result<Findings<G>> {
+        Ok(Findings::default())
+    }
+
+    /// Spends at most `limit` one-flip deltas in place of a generation, if it has a use for them.
+    fn sweep(&mut self, _: &dyn DeltaEvaluation, _limit: usize, _: Context) -> Option<SweepResult> {
+        None
+    }
+}
+
+pub struct Findings<G: Modelled> {
+    pub model: Option<G::AnyModel>,
+    /// The search distribution of an evolution strategy.
+    pub gaussian: Option<Moments>,
+    /// The distinct optima, best first.
+    pub optima: Population<G>,
+}
+
+impl<G: Modelled> Default for Findings<G> {
+    fn default() -> Self {
+        Self { model: None, gaussian: None, optima: Population::default() }
+    }
+}
+
+/// The outcome of a bounded run of deltas.
+pub struct SweepResult {
+    pub deltas: usize,
+    /// Points worth reporting, which the runner scores in full.
+    pub finds: Vec<Incumbent>,
+    /// The fitness of the point where the sweep ended.
+    pub fitness: f64,
+}
 
 registry! {
     /// Every strategy for packed bits.
@@ -32,7 +83,7 @@ registry! {
     BitStrategy: dyn Strategy<u64> {
         Em(Em<u64>),
         Annealing(Annealing<u64>),
-        Pyramid(defaults::Pyramid<u64>),
+        Pyramid(Pyramid<u64>),
     }
 }
 
@@ -42,11 +93,11 @@ registry! {
     FloatStrategy: dyn Strategy<f64> {
         Em(Em<f64>),
         Annealing(Annealing<f64>),
-        Pyramid(defaults::Pyramid<f64>),
- Evolution(es::ipop::Evolution),
-        Portfolio(RestartScheduler<defaults::Portfolio>),
+        Pyramid(Pyramid<f64>),
+        Ipop(es::ipop::Ipop),
+        Portfolio(RestartScheduler<Portfolio>),
         Niching(RestartScheduler<niching::Niching>),
-        Descents(RestartScheduler<local::multistart::Multistart>),
+        Multistart(RestartScheduler<local::multistart::Multistart>),
     }
 }
 
@@ -65,80 +116,4 @@ impl Searchable for u64 {
 
 impl Searchable for f64 {
     type AnyStrategy = FloatStrategy;
-}
-
-/// A search that knows nothing of objectives, limits or results.
-///
-/// It may be asked again before it is told, and told points that it never asked for.
-pub trait Strategy<G: Modelled>: Send + Sync {
-    /// The number of points in the current generation.
-    fn generation(&self) -> usize;
-
-    /// `count` points of the space; fewer only if the space has no more.
-    fn ask(&mut self, count: usize, context: Context) -> Result<Points<G>>;
-
-    /// Points that it did not ask for are about to be evaluated.
-    fn expect(&mut self, _points: &Points<G>, _space: &Space) {}
-
-    fn tell(&mut self, batch: Population<G>, context: Context);
-
-    /// The part of telling that may be slow or fail. After an error it is called again.
-    fn learn(&mut self, _context: Context) -> Result<()> {
-        Ok(())
-    }
-
-    /// The evaluations without improvement after which a run with no limit may end.
-    fn patience(&self, space: &Space) -> u64;
-
-    /// Whether every point of the space has been told.
-    fn is_exhausted(&self, _space: &Space) -> bool {
-        false
-    }
-
-    /// Spends at most `limit` one-flip deltas in place of a generation, if it has a use for them.
-    fn walk(
-        &mut self,
-        _on: &dyn DeltaEvaluation,
-        _limit: usize,
-        _context: Context,
-    ) -> Option<SweepResult> {
-        None
-    }
-
-    /// The model, brought up to date with all that was told and the scored rows of `partial`.
-    /// The search goes on as if this had never been called.
-    fn model(
-        &mut self,
-        _partial: &Population<G>,
-        _context: Context,
-    ) -> Result<Option<G::AnyModel>> {
-        Ok(None)
-    }
-
-    /// The search distribution of an evolution strategy.
-    fn gaussian(&mut self, _space: &Space) -> Option<Moments> {
-        None
-    }
-
-    /// The distinct optima, best first, if the strategy itself tells them apart.
-    fn optima(&self, _space: &Space) -> Option<Population<G>> {
-        None
-    }
-
-    /// Takes the gradient of the value, if it has a use for one.
-    fn attach_gradient(&mut self, _gradient: crate::mcmc::Derivative) {}
-
-    /// The loop whose foreign model and weighting are to be attached, if this is one.
-    fn em(&mut self) -> Option<&mut Em<G>> {
-        None
-    }
-}
-
-/// The outcome of a bounded run of deltas.
-pub struct SweepResult {
-    pub deltas: usize,
-    /// Points worth reporting, which the driver scores in full.
-    pub finds: Vec<Incumbent>,
-    /// Where the walk now stands.
-    pub value: f64,
 }

@@ -1,68 +1,75 @@
-//! Runs the searches that a plan starts, as many side by side as it takes to fill the batches.
-
-use std::collections::VecDeque;
+//! The restart scheduler. A policy says which solver to start next, and the scheduler runs as many
+//! side by side as it takes to fill the batches.
+//!
+//! Solvers get their scores from the trial store's cache, so they pay for no point twice, share a
+//! point that two of them want, and ask again for one that was lost.
 
 use fearless_simd::Level;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::Strategy;
-use crate::evaluation::cache::Memory;
-use crate::evaluation::objective::Population;
+use super::{Findings, Strategy};
+use crate::evaluation::{Cache, Population, Purpose, Request, Trials};
 use crate::numeric::points::fingerprint;
 use crate::numeric::random::Rng;
-use crate::space::{Kind, NormalizedCoordinates};
+use crate::space::NormalizedCoordinates;
 use crate::{Context, Points, Result, Score, Space, packed};
 
-/// Whether the searches keep coming up with points that are known or out, so many in a row or so
-/// many still waited for that a random new point is the better one to ask.
-fn is_spinning(repeats: usize, echoes: usize, tickets: usize) -> bool {
-    repeats > 256 || echoes > 256 + 2 * tickets
-}
+/// Solvers that come up with this many points in a row that are known or out are going round in
+/// circles, as in a small space of whole numbers. A random new point is then the better one to ask.
+const MAX_REPEATS: usize = 256;
 
-/// A search that proceeds in rounds of points that do not depend on one another.
+/// A solver that proceeds in rounds of points that do not depend on one another. Positions are in
+/// normalized coordinates.
 pub trait BatchSolver: Send + Sync {
-    /// Prepares the next round and returns its size; 0 when the search is over.
+    /// Prepares the next round and returns its size; 0 when the solver is done.
     fn plan(&mut self, frame: &NormalizedCoordinates, level: Level, rng: &mut Rng) -> usize;
 
-    /// Writes a point of the round, which lies within the bounds. A round may be too large to hold.
+    /// Writes a position of the round, within the bounds. A whole round may be too large to hold.
     fn position(&self, index: usize, frame: &NormalizedCoordinates, position: &mut [f64]);
 
+    /// Takes the round's scores.
     fn absorb(&mut self, scores: &[Score], frame: &NormalizedCoordinates, level: Level);
 }
 
-/// The best that any search, or the user, has found.
+/// The best that any solver, or the user, has found. Before that it is the user's first start.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Record {
+pub struct Incumbent {
     pub score: Score,
     #[serde(with = "packed")]
     pub position: Vec<f64>,
-    /// Whether it came from outside, and no search has started from it.
-    pub is_lead: bool,
+    /// The fingerprint of its point, which the way back from the position may round.
+    key: u64,
+    /// Whether it came from the user, and no solver has started from it yet.
+    pub is_unexplored: bool,
 }
 
-/// What a plan knows when it decides.
+/// What a policy knows when it decides.
 pub struct PolicyContext<'a> {
     pub frame: &'a NormalizedCoordinates,
-    pub record: &'a mut Record,
+    pub incumbent: &'a mut Incumbent,
     pub batch_size: usize,
     pub rng: &'a mut Rng,
+    /// Set to tell the stopping rule of progress other than a better incumbent.
+    pub has_progressed: bool,
 }
 
 pub trait RestartPolicy: Clone + Serialize + DeserializeOwned + Send + Sync {
+    /// A solver, with what the policy wants to remember about it.
     type Job: Clone + Serialize + DeserializeOwned + Send + Sync;
 
-    /// The next job, unless the plan is at its end.
-    fn start(&mut self, scene: &mut PolicyContext) -> Option<Self::Job>;
+    /// The next job, unless the policy is at its end.
+    fn start(&mut self, context: &mut PolicyContext) -> Option<Self::Job>;
 
-    fn rounds(job: &mut Self::Job) -> &mut dyn BatchSolver;
+    fn solver(job: &mut Self::Job) -> &mut dyn BatchSolver;
 
-    /// Looks at a job after a round of `spent` points, 0 if it is over, and may change it.
-    /// Returns whether it goes on.
-    fn review(&mut self, job: &mut Self::Job, spent: usize, scene: &mut PolicyContext) -> bool;
+    /// Looks at a job after a round of `spent` points, or with 0 when its solver is done, and may
+    /// give it another solver. Returns whether the job goes on.
+    fn review(&mut self, job: &mut Self::Job, spent: usize, context: &mut PolicyContext) -> bool;
 
-    fn patience(&self, dimension: u64) -> u64;
+    /// Takes an optimum that a checkpoint's record holds.
+    fn recall(&mut self, _position: Vec<f64>, _score: Score) {}
 
-    /// The distinct optima, best first, if the plan collects them.
+    /// The distinct optima, best first, if the policy collects them.
     fn optima(&self, _best: Score) -> Vec<(&[f64], Score)> {
         Vec::new()
     }
@@ -71,82 +78,81 @@ pub trait RestartPolicy: Clone + Serialize + DeserializeOwned + Send + Sync {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(bound = "")]
 pub struct RestartScheduler<P: RestartPolicy> {
-    plan: P,
+    policy: P,
     generation: usize,
     batch_size: usize,
+    /// The user's first starting point, if there is one.
+    #[serde(default)]
+    start: Points<f64>,
     #[serde(default)]
     frame: NormalizedCoordinates,
-    /// Oldest first.
+    /// Earlier jobs get the room in a batch first.
     #[serde(default)]
-    lanes: Vec<Lane<P>>,
+    rounds: Vec<Round<P>>,
     #[serde(default)]
-    started: u64,
-    /// The points that are out, and the places that wait for one of those as well.
-    #[serde(default)]
-    tickets: VecDeque<Ticket>,
-    #[serde(default)]
-    echoes: Vec<Ticket>,
-    /// Used where all variables are whole numbers, and so points come up again.
-    #[serde(default)]
-    memory: Memory,
-    #[serde(default)]
-    record: Record,
+    incumbent: Incumbent,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-struct Ticket {
-    fingerprint: u64,
-    lane: u64,
-    /// In the lane's round.
-    place: usize,
-}
-
+/// A job, and how far its current round has come.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(bound = "")]
-struct Lane<P: RestartPolicy> {
-    number: u64,
+struct Round<P: RestartPolicy> {
     job: P::Job,
     #[serde(with = "packed")]
     scores: Vec<Score>,
-    asked: usize,
-    told: usize,
+    /// The index of the first point that has not been looked up.
+    next: usize,
+    /// The earlier points whose scores were not known, each with its fingerprint.
+    waiting: Vec<(usize, u64)>,
+    /// The earlier points that were lost, and have to be asked again.
+    lost: Vec<usize>,
+}
+
+impl<P: RestartPolicy> Round<P> {
+    fn collect(&mut self, cache: &Cache) {
+        self.waiting.retain(|&(index, key)| {
+            match cache.get(key) {
+                Some(score) => self.scores[index] = score,
+                None if cache.is_pending(key) => return true,
+                None => self.lost.push(index),
+            }
+            false
+        });
+    }
+
+    fn is_all_asked(&self) -> bool {
+        self.next == self.scores.len() && self.lost.is_empty()
+    }
+
+    /// Moves on to the next round if this one is complete. Returns whether the job goes on.
+    fn renew(&mut self, policy: &mut P, context: &mut PolicyContext, level: Level) -> bool {
+        while self.is_all_asked() && self.waiting.is_empty() {
+            if !self.scores.is_empty() {
+                P::solver(&mut self.job).absorb(&self.scores, context.frame, level);
+                if !policy.review(&mut self.job, self.scores.len(), context) {
+                    return false;
+                }
+            }
+            let size = P::solver(&mut self.job).plan(context.frame, level, context.rng);
+            self.scores.resize(size, Score::default());
+            self.next = 0;
+            if size == 0 && !policy.review(&mut self.job, 0, context) {
+                return false;
+            }
+        }
+        true
+    }
 }
 
 impl<P: RestartPolicy> RestartScheduler<P> {
     fn prepare(&mut self, space: &Space) {
         if self.frame.dimension() == 0 {
             self.frame = NormalizedCoordinates::new(space);
-        }
-    }
-
-    fn remembers(&self, space: &Space) -> bool {
-        self.frame.count_up_to(Kind::Real) == 0 || space.size().is_finite()
-    }
-}
-
-fn deliver<P: RestartPolicy>(lanes: &mut [Lane<P>], ticket: Ticket, score: Score) {
-    if let Some(lane) = lanes.iter_mut().find(|lane| lane.number == ticket.lane) {
-        (lane.scores[ticket.place], lane.told) = (score, lane.told + 1);
-    }
-}
-
-impl<P: RestartPolicy> Lane<P> {
-    /// Moves on to the next round, if this one is all told. Returns whether the job goes on.
-    fn turn(&mut self, plan: &mut P, scene: &mut PolicyContext, level: Level) -> bool {
-        while self.told == self.scores.len() {
-            if self.told > 0 {
-                P::rounds(&mut self.job).absorb(&self.scores, scene.frame, level);
-                if !plan.review(&mut self.job, self.told, scene) {
-                    return false;
-                }
-            }
-            let size = P::rounds(&mut self.job).plan(scene.frame, level, scene.rng);
-            (self.scores, self.asked, self.told) = (vec![Score::default(); size], 0, 0);
-            if size == 0 && !plan.review(&mut self.job, 0, scene) {
-                return false;
+            if let Some(start) = self.start.rows().next() {
+                self.incumbent.position = self.frame.locate_point(start, space);
+                self.incumbent.key = fingerprint(start);
             }
         }
-        true
     }
 }
 
@@ -155,124 +161,90 @@ impl<P: RestartPolicy> Strategy<f64> for RestartScheduler<P> {
         self.generation
     }
 
-    fn ask(&mut self, count: usize, context: Context) -> Result<Points<f64>> {
-        self.prepare(context.space);
-        let remembers = self.remembers(context.space);
-        let Self { frame, record, batch_size, memory, .. } = self;
-        let mut scene =
-            PolicyContext { frame, record, batch_size: *batch_size, rng: &mut context.key.rng() };
-        let (mut points, mut position) =
-            (Points::zeros(count, context.space.variables), vec![0.0; frame.dimension()]);
-        let (mut filled, mut index, mut repeats) = (0, 0, 0);
-        while filled < count {
-            if is_spinning(repeats, self.echoes.len(), self.tickets.len()) {
-                let Some(point) = memory.unseen(context.space, scene.rng) else { break };
-                memory.send(fingerprint(&point));
-                points.row_mut(filled).copy_from_slice(&point);
-                (filled, repeats) = (filled + 1, 0);
-                continue;
-            }
-            let is_urgent = scene.record.is_lead;
-            if is_urgent || index == self.lanes.len() {
-                let Some(job) = self.plan.start(&mut scene) else { break };
-                (self.started, scene.record.is_lead) = (self.started + 1, false);
-                self.lanes.insert(
-                    index,
-                    Lane { number: self.started, job, scores: Vec::new(), asked: 0, told: 0 },
-                );
-            }
-            let lane = &mut self.lanes[index];
-            if !lane.turn(&mut self.plan, &mut scene, context.cpu.simd) {
-                self.lanes.remove(index);
-                continue;
-            }
-            while filled < count
-                && lane.asked < lane.scores.len()
-                && !is_spinning(repeats, self.echoes.len(), self.tickets.len())
-            {
-                let row = points.row_mut(filled);
-                P::rounds(&mut lane.job).position(lane.asked, frame, &mut position);
-                frame.place(&position, row);
-                context.space.decode(row);
-                let ticket =
-                    Ticket { fingerprint: fingerprint(row), lane: lane.number, place: lane.asked };
-                let record = &scene.record;
-                let is_record = position == record.position && !record.score.value.is_nan();
-                if let Some(score) =
-                    memory.get(ticket.fingerprint).or(is_record.then_some(record.score))
-                {
-                    (lane.scores[lane.asked], lane.told) = (score, lane.told + 1);
-                    repeats += 1;
-                } else if remembers && !memory.send(ticket.fingerprint) {
-                    self.echoes.push(ticket);
-                    repeats += 1;
-                } else {
-                    self.tickets.push_back(ticket);
-                    (filled, repeats) = (filled + 1, 0);
-                }
-                lane.asked += 1;
-            }
-            index += usize::from(lane.asked == lane.scores.len() && lane.told < lane.asked);
-        }
-        points.truncate(filled);
-        Ok(points)
-    }
-
-    fn expect(&mut self, points: &Points<f64>, space: &Space) {
+    fn ask(&mut self, request: &mut Request<f64>, context: Context) -> Result<()> {
+        let (space, mut rng) = (context.space, context.key.rng());
         self.prepare(space);
-        if let Some(point) = points.rows().next() {
-            self.record.position = self.frame.locate_point(point, space);
+        let Self { policy, frame, rounds, incumbent, batch_size, .. } = self;
+        let (batch_size, has_progressed) = (*batch_size, false);
+        let mut known =
+            PolicyContext { frame, incumbent, batch_size, rng: &mut rng, has_progressed };
+        rounds.iter_mut().for_each(|round| round.collect(request.cache()));
+        let mut waiting: usize = rounds.iter().map(|round| round.waiting.len()).sum();
+        let mut numbers = vec![0.0; space.variables + frame.dimension()];
+        let (point, position) = numbers.split_at_mut(space.variables);
+        let (mut current, mut repeats) = (0, 0);
+        while request.room() > 0 {
+            // Many rounds that wait for the same few points are going round in circles too.
+            if repeats > MAX_REPEATS || waiting > MAX_REPEATS + 3 * request.cache().pending() {
+                let Some(point) = request.cache().unseen(space, known.rng) else { break };
+                request.look(&point, fingerprint(&point));
+                repeats = 0;
+                continue;
+            }
+            if known.incumbent.is_unexplored || current == rounds.len() {
+                let Some(job) = policy.start(&mut known) else { break };
+                let (scores, waiting, lost) = Default::default();
+                rounds.insert(current, Round { job, scores, next: 0, waiting, lost });
+                known.incumbent.is_unexplored = false;
+            }
+            let round = &mut rounds[current];
+            if !round.renew(policy, &mut known, context.cpu.simd) {
+                rounds.remove(current);
+                continue;
+            }
+            if round.is_all_asked() {
+                current += 1;
+                continue;
+            }
+            let index = round.lost.pop().unwrap_or(round.next);
+            round.next = round.next.max(index + 1);
+            P::solver(&mut round.job).position(index, frame, position);
+            frame.place(position, point);
+            space.decode(point);
+            let (incumbent, room) = (&known.incumbent, request.room());
+            let is_incumbent = *position == *incumbent.position;
+            let key = match is_incumbent && request.cache().is_pending(incumbent.key) {
+                true => incumbent.key,
+                false => fingerprint(point),
+            };
+            let own = Some(incumbent.score).filter(|score| is_incumbent && !score.value.is_nan());
+            match own.or_else(|| request.look(point, key)) {
+                Some(score) => round.scores[index] = score,
+                None => {
+                    round.waiting.push((index, key));
+                    waiting += 1;
+                }
+            }
+            repeats = if request.room() < room { 0 } else { repeats + 1 };
         }
-        if self.remembers(space) {
-            points.rows().for_each(|point| self.memory.expect_from_outside(point));
-        }
+        request.has_progressed = known.has_progressed;
+        Ok(())
     }
 
-    fn tell(&mut self, batch: Population<f64>, context: Context) {
-        self.prepare(context.space);
-        let remembers = self.remembers(context.space);
-        for (point, &score) in batch.points.rows().zip(&batch.scores) {
-            let key = fingerprint(point);
-            let ticket = self
-                .tickets
-                .iter()
-                .position(|ticket| ticket.fingerprint == key)
-                .and_then(|at| self.tickets.remove(at));
-            if score > self.record.score {
-                let position = self.frame.locate_point(point, context.space);
-                self.record = Record { score, position, is_lead: ticket.is_none() };
+    fn tell(&mut self, trials: &mut Trials<f64>, Context { space, .. }: Context) -> Result<()> {
+        self.prepare(space);
+        for ((point, score), tag) in trials.population.members().zip(&trials.tags) {
+            if tag.purpose == Purpose::Recalled {
+                self.policy.recall(self.frame.locate_point(point, space), score);
             }
-            if remembers {
-                self.memory.insert(point, score);
-            }
-            if let Some(ticket) = ticket {
-                deliver(&mut self.lanes, ticket, score);
+            if score > self.incumbent.score {
+                let (position, key) = (self.frame.locate_point(point, space), fingerprint(point));
+                let is_unexplored = tag.purpose != Purpose::Proposed;
+                self.incumbent = Incumbent { score, position, key, is_unexplored };
             }
         }
-        for echo in std::mem::take(&mut self.echoes) {
-            match self.memory.get(echo.fingerprint) {
-                Some(score) => deliver(&mut self.lanes, echo, score),
-                None => self.echoes.push(echo),
-            }
+        Ok(())
+    }
+
+    fn findings(&mut self, _: Option<&Population<f64>>, context: Context) -> Result<Findings<f64>> {
+        let variables = context.space.variables;
+        let mut optima = Population::new(variables);
+        for (position, score) in self.policy.optima(self.incumbent.score) {
+            let mut point = vec![0.0; variables];
+            self.frame.place(position, &mut point);
+            context.space.decode(&mut point);
+            optima.push(&point, &[score]);
         }
-    }
-
-    fn patience(&self, space: &Space) -> u64 {
-        self.plan.patience(space.variables as u64)
-    }
-
-    fn is_exhausted(&self, space: &Space) -> bool {
-        self.memory.covers(space)
-    }
-
-    fn optima(&self, space: &Space) -> Option<Population<f64>> {
-        let mut optima = Population::new(Points::new(space.variables));
-        let mut row = vec![0.0; space.variables];
-        for (position, score) in self.plan.optima(self.record.score) {
-            self.frame.place(position, &mut row);
-            space.decode(&mut row);
-            optima.push(&row, &[score]);
-        }
-        Some(optima)
+        Ok(Findings { optima, ..Findings::default() })
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::random_walk::RandomWalk;
 use crate::mcmc::{Ensemble, Move, Proposal, Turn};
-use crate::{Context, Result};
+use crate::{Points, Result};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Independent {
@@ -30,13 +30,14 @@ impl Move<f64> for Independent {
             let tuner = self.walk.tuner(current.genes(), current.width());
             tuner.fix(&std::mem::take(&mut self.covariance), context.cpu.simd);
         }
-        let model = turn.loans.proposals.as_ref().filter(|_| self.local_steps_left == 0);
+        let model = context.callbacks.model.as_ref().filter(|_| self.local_steps_left == 0);
         self.is_local = model.is_none();
         let Some(model) = model else { return self.walk.propose(ensemble, turn) };
         let count = ensemble.chains * self.block.min(turn.steps_left) as usize;
-        let mut positions = model.sample(count, context)?;
+        let rows = bytemuck::cast_vec(model.sample(count, context.key)?);
+        let mut positions = Points::from_genes(rows, current.width());
         positions.push(current.genes());
-        let mut corrections = model.log_prob(&positions)?;
+        let mut corrections = model.log_prob(bytemuck::cast_slice(positions.genes()))?;
         let departures = corrections.split_off(count);
         positions.truncate(count);
         corrections.iter_mut().for_each(|log| *log = -*log);
@@ -59,7 +60,7 @@ impl Move<f64> for Independent {
             if self.is_local { self.local_steps_left.saturating_sub(1) } else { self.local_steps };
     }
 
-    fn retune(&mut self, covariance: &[f64], local_steps: usize, _context: Context) {
+    fn retune(&mut self, covariance: &[f64], local_steps: usize) {
         (self.covariance, self.local_steps, self.local_steps_left) =
             (covariance.to_vec(), local_steps, 0);
     }

@@ -3,19 +3,13 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::callbacks::Function;
 use crate::mcmc::adaptation::{Shape, Tuner};
-use crate::mcmc::{Derivative, Ensemble, Move, Proposal, Turn, Weight};
+use crate::mcmc::{Ensemble, Move, Proposal, Turn, Weight};
+use crate::numeric::drift;
 use crate::numeric::gaussian::{Draws, Gaussian};
 use crate::numeric::matrix::{Matrix, add_scaled, dot};
 use crate::{Error, Points, Result};
-
-/// Replaces a gradient, in units where the noise is standard, by the drift for a step of `size`.
-/// Truncation keeps a steep place from throwing the proposal far past anything acceptable.
-pub fn drift(gradient: &mut [f64], size: f64, is_truncated: bool) {
-    let limit = if is_truncated { 2.0 * (gradient.len() as f64).sqrt() } else { f64::INFINITY };
-    let scale = (size / 2.0).min(limit / dot(gradient, gradient).sqrt());
-    gradient.iter_mut().for_each(|entry| *entry *= scale);
-}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Langevin {
@@ -61,11 +55,13 @@ impl Terrain {
 fn terrains(positions: &Points<f64>, turn: Turn) -> Result<Vec<Terrain>> {
     let (space, n) = (turn.context.space, turn.context.space.variables);
     let (points, _) = turn.chart.points(positions, space);
-    let call = |function: &Option<Derivative>| {
+    let call = |function: &Option<Function<Points<f64>>>| {
         function.as_ref().filter(|_| !points.is_empty()).map(|f| f(&points)).transpose()
     };
-    let (gradients, metrics) =
-        (call(&turn.loans.gradient)?.unwrap_or_default(), call(&turn.loans.metric)?);
+    let (gradients, metrics) = (
+        call(&turn.context.callbacks.gradient)?.unwrap_or_default(),
+        call(&turn.context.callbacks.metric)?,
+    );
     let terrain = |(row, gradient): (usize, &[f64])| {
         let slopes = turn.chart.slopes(positions.row(row), points.row(row), space);
         let gradient = slopes.iter().map(|&(i, slope, bend)| gradient[i] * slope + bend).collect();

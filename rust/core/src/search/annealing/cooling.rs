@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
 
+use super::temperature::{TemperatureEstimator, Temperatures};
 use crate::evaluation::deltas::{DeltaEvaluation, DeltaState, Incumbent};
 use crate::numeric::random::{Draw, Rng};
 use crate::search::SweepResult;
@@ -24,36 +25,8 @@ static NOISE: LazyLock<Vec<f32>> = LazyLock::new(|| {
     noise
 });
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Temperatures {
-    pub hot: f64,
-    pub cold: f64,
-}
-
-impl Temperatures {
-    /// The geometric schedule, for `progress` from 0 to 1.
-    pub fn at(self, progress: f64) -> f64 {
-        self.hot * (self.cold / self.hot).powf(progress)
-    }
-
-    /// From the losses of the flips at a local optimum: hot enough to cross the typical one, and
-    /// cold enough to refuse nearly the smallest.
-    fn for_losses(mut losses: Vec<f64>) -> Self {
-        let largest = losses.iter().copied().fold(0.0, f64::max);
-        losses.retain(|&loss| loss > 1e-12 * largest);
-        if losses.is_empty() {
-            return Self { hot: f64::MIN_POSITIVE, cold: f64::MIN_POSITIVE };
-        }
-        let typical =
-            (losses.iter().map(|loss| loss.ln()).sum::<f64>() / losses.len() as f64).exp();
-        let rank = losses.len() / 100;
-        let small = *losses.select_nth_unstable_by(rank, f64::total_cmp).1;
-        Self { hot: 0.6 * typical, cold: small / 6.0 }
-    }
-}
-
 /// The deltas in the next generation: few at first, so that small budgets see a fine history.
-pub fn trip_length(spent: u64, variables: usize) -> usize {
+pub fn generation_length(spent: u64, variables: usize) -> usize {
     (spent as usize / 16).min(1 << 18).max(variables).max(16)
 }
 
@@ -122,7 +95,7 @@ impl Cooling {
     }
 
     /// Goes on until it is finished or has spent `limit` deltas.
-    pub fn travel(
+    pub fn advance(
         &mut self,
         landscape: &dyn DeltaEvaluation,
         limit: usize,
@@ -145,7 +118,7 @@ impl Cooling {
         }
         let improved = self.reported.replace(self.best.merit) < Some(self.best.merit);
         let finds = improved.then(|| self.best.clone()).into_iter().collect();
-        SweepResult { deltas, finds, value: self.walk.merit }
+        SweepResult { deltas, finds, fitness: self.walk.merit }
     }
 
     fn temperature(&self) -> f64 {
@@ -160,7 +133,8 @@ impl Cooling {
             Phase::Probing if at_rest => {
                 // The sweep that just ended has paid for these deltas.
                 let losses = (0..self.order.len()).map(|i| -landscape.gain(&self.walk, i));
-                self.temperatures = Some(Temperatures::for_losses(losses.collect()));
+                self.temperatures =
+                    Some(TemperatureEstimator::at_an_optimum(losses.collect()).temperatures(1.0));
                 Phase::Cooling
             }
             Phase::Cooling if self.sweep >= self.sweeps => Phase::Settling,

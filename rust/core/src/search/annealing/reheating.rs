@@ -3,7 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::cooling::{Cooling, Temperatures};
+use super::cooling::Cooling;
+use super::temperature::Temperatures;
 use crate::evaluation::deltas::{DeltaEvaluation, DeltaState};
 use crate::numeric::bits;
 use crate::numeric::random::{Draw, Rng};
@@ -47,18 +48,18 @@ impl Reheating {
         Self { cooling: Some(Cooling::new(landscape, point, 0, rng)), ..Self::default() }
     }
 
-    pub fn travel(
+    pub fn advance(
         &mut self,
         landscape: &dyn DeltaEvaluation,
         limit: usize,
         rng: &mut Rng,
     ) -> SweepResult {
-        let mut trip = SweepResult { deltas: 0, finds: Vec::new(), value: f64::NAN };
+        let mut trip = SweepResult { deltas: 0, finds: Vec::new(), fitness: f64::NAN };
         while trip.deltas < limit {
             let mut cooling =
                 self.cooling.take().unwrap_or_else(|| self.next_round(landscape, rng));
             let record = self.best.as_ref().map_or(f64::NEG_INFINITY, |best| best.merit);
-            let mut leg = cooling.travel(landscape, limit - trip.deltas, rng);
+            let mut leg = cooling.advance(landscape, limit - trip.deltas, rng);
             if cooling.is_finished() {
                 self.temperatures = self.temperatures.or(cooling.temperatures);
                 leg.finds = vec![cooling.best.clone()];
@@ -85,7 +86,7 @@ impl Reheating {
             // Luck fades as the work since it grows to match the work before it.
             self.luck[round] *= 1.0 - leg.deltas as f64 / self.deltas() as f64;
             trip.finds.append(&mut leg.finds);
-            (trip.deltas, trip.value) = (trip.deltas + leg.deltas, leg.value);
+            (trip.deltas, trip.fitness) = (trip.deltas + leg.deltas, leg.fitness);
         }
         trip
     }

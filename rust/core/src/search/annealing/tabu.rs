@@ -7,21 +7,19 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Annealing;
-use crate::evaluation::cache::Oracle;
-use crate::evaluation::objective::Population;
+use super::{Annealing, Chain};
+use crate::evaluation::Request;
 use crate::models::Modelled;
 use crate::numeric::points::fingerprint;
 use crate::numeric::random::{Draw, Rng};
-use crate::search::Strategy;
-use crate::{Context, Points, Score, Space, packed};
+use crate::{Context, Score, Space, packed};
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(bound = "")]
 pub struct Annealer<G: Modelled> {
     annealing: Annealing<G>,
     /// The length of the first round.
-    pub steps: u64,
+    steps: u64,
     #[serde(default)]
     taken: u64,
     /// The record when this round began, and the evaluations that are left of the pyramid's turn.
@@ -57,12 +55,12 @@ impl<G: Modelled> Annealer<G> {
         &mut self,
         start: &[G],
         record: Score,
-        oracle: &mut Oracle<G>,
+        request: &mut Request<G>,
         context: Context,
         rng: &mut Rng,
     ) -> Option<Vec<G>> {
         if self.pause > 0 {
-            (self.pause, self.to_beat) = (self.pause.saturating_sub(oracle.room() as u64), record);
+            (self.pause, self.to_beat) = (self.pause.saturating_sub(request.room() as u64), record);
             return None;
         }
         for variable in self.firsts.len()..context.space.variables {
@@ -71,23 +69,24 @@ impl<G: Modelled> Annealer<G> {
         }
         let mut waiting = std::mem::take(&mut self.out).into_iter();
         // Neighbours that are already out may come up again, so the attempts are limited.
-        for attempt in 0..(waiting.len() + 4 * oracle.room() + 64) as u64 {
+        for attempt in 0..(waiting.len() + 4 * request.room() + 64) as u64 {
             let trial = match waiting.next() {
                 Some(trial) => trial,
-                None if oracle.room() == 0 || self.pause > 0 => break,
+                None if request.room() == 0 || self.pause > 0 => break,
                 None => self.next_trial(start, record, context.space, rng),
             };
-            match oracle.look(&trial.point, trial.key) {
+            match request.look(&trial.point, trial.key) {
                 Some(score) => self.judge(trial, score, context.with(attempt)),
                 None => self.out.push(trial),
             }
         }
-        (self.pause > 0).then(|| self.annealing.best().to_vec())
+        (self.pause > 0).then(|| self.annealing.chain.best.clone())
     }
 
     fn next_trial(&mut self, start: &[G], record: Score, space: &Space, rng: &mut Rng) -> Trial<G> {
-        let current = self.annealing.current();
-        let mut point = if current.is_empty() { start } else { current.points.genes() }.to_vec();
+        let Chain { current, score: before, .. } = &self.annealing.chain;
+        let (mut point, before) =
+            (if current.is_empty() { start } else { current }.to_vec(), *before);
         let change = loop {
             let change = rng.below(self.rests.len());
             let variable = self.firsts.partition_point(|&first| first as usize <= change) - 1;
@@ -109,13 +108,11 @@ impl<G: Modelled> Annealer<G> {
             self.pause =
                 if has_improved && self.taken > self.steps { 0 } else { self.taken / 4 + 1 };
         }
-        let before = current.scores.first().copied().unwrap_or_default();
         Trial { key: fingerprint(&point), point, change, before }
     }
 
     fn judge(&mut self, trial: Trial<G>, score: Score, context: Context) {
-        let points = Points::from_genes(trial.point, context.space.variables);
-        self.annealing.tell(Population { points, scores: vec![score] }, context);
+        self.annealing.step(&trial.point, score, &mut context.key.rng());
         let loss = trial.before.value - score.value;
         if loss > 0.0 && loss.is_finite() {
             self.mean_loss +=

@@ -1,197 +1,210 @@
 //! The default search for reals: three searches that fail on different problems.
 //!
-//! Newton descent goes first, as nothing is faster where the objective is smooth. If the objective
-//! is a sum over its variables, each axis is then searched globally. From there on, restarts share
+//! L-BFGS goes first, as nothing is faster where the objective is smooth. If the objective is a sum
+//! over its variables, Brent-STEP then searches each axis globally. From there on, restarts share
 //! the evaluations: CMA-ES with a growing population for global structure, CMA-ES with a small
 //! step for local structure (Hansen's BIPOP), descents for many smooth basins, and descents from
 //! the best point with one variable drawn afresh, for variables that are only loosely coupled.
+//!
+//! The constants were tuned on BBOB, on other instances than those of `benches/test_reals.py`.
 
 use serde::{Deserialize, Serialize};
 
 use crate::Score;
 use crate::numeric::random::Draw;
-use crate::search::es::CmaRounds;
+use crate::search::allocator::Allocator;
+use crate::search::es::EvolutionStrategy;
 use crate::search::local::brent_step::BrentStep;
 use crate::search::local::coordinate_search::CoordinateSearch;
 use crate::search::local::lbfgs::Lbfgs;
 use crate::search::scheduler::{BatchSolver, PolicyContext, RestartPolicy};
-use crate::space::{self, NormalizedCoordinates};
+use crate::space::{Kind, NormalizedCoordinates};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-enum Kind {
+enum Restart {
+    /// CMA-ES with a growing population.
     Wide,
+    /// CMA-ES with a small step.
     Narrow,
+    /// L-BFGS from a random point.
     Descent,
-    /// A descent from the best point, with one variable drawn afresh.
+    /// L-BFGS from the best point, with one variable drawn afresh.
     Kick,
-    /// Runs once, and is charged to no share.
-    Opening,
 }
 
-const SHARES: [(Kind, f64); 4] =
-    [(Kind::Wide, 0.7), (Kind::Narrow, 0.12), (Kind::Descent, 0.12), (Kind::Kick, 0.06)];
-/// Each wide run has this many times the last one's population,
+const RESTARTS: [Restart; 4] = [Restart::Wide, Restart::Narrow, Restart::Descent, Restart::Kick];
+/// Each kind's share of the evaluations.
+const SHARES: [f64; 4] = [0.7, 0.12, 0.12, 0.06];
+/// A restart that improves the best by this share of it halves all credit, and earns this much.
+const REAL_GAIN: f64 = 1e-6;
+const CREDIT_MEMORY: f64 = 0.5;
+const CREDIT: f64 = 0.25;
+/// The first wide run has this many times the usual population, and each later one this many times
+/// the last one's, until a generation would take this many numbers.
+const FIRST_POPULATION: f64 = 2.5;
 const GROWTH: f64 = 2.3;
-/// until it would take this many numbers.
 const MAX_ENTRIES: usize = 1 << 19;
+/// First steps, as shares of the range. A narrow run's is log-uniform over two decades.
+const WIDE_STEP: f64 = 0.12;
+const MAX_NARROW_STEP: f64 = 0.2;
+const NARROW_STEP_RANGE: f64 = 0.01;
+/// Starts keep these shares of the range away from each bound. The first lies near the centre but
+/// not on it, as the centre is often a saddle or a singular point.
+const RESTART_MARGIN: f64 = 0.1;
+const FIRST_MARGIN: f64 = 0.45;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Portfolio {
-    jobs: usize,
-    /// Evaluations by kind, and the jobs of each that are under way.
-    spent: [f64; 5],
-    running: [usize; 5],
-    /// Each kind's part in the latest real improvements, which adds to its share.
-    luck: [f64; 5],
+    jobs_started: usize,
+    allocator: Allocator,
+    /// The restarts of each kind that are under way.
+    running: [usize; 4],
     wide_runs: i32,
+}
+
+impl Default for Portfolio {
+    fn default() -> Self {
+        let allocator = Allocator::new(&SHARES, CREDIT_MEMORY);
+        Self { jobs_started: 0, allocator, running: [0; 4], wide_runs: 0 }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Job {
-    kind: Kind,
-    search: Search,
-    /// The record when it began.
+    /// `None` for the opening jobs, which are charged to no share.
+    restart: Option<Restart>,
+    solver: Solver,
+    /// The best score when it began.
     to_beat: Score,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-enum Search {
-    Newton(Box<Lbfgs>),
-    Coordinates(Box<BrentStep>),
-    Cma(Box<CmaRounds>),
-    Sweep(Box<CoordinateSearch>),
+enum Solver {
+    Lbfgs(Box<Lbfgs>),
+    BrentStep(Box<BrentStep>),
+    Cma(Box<EvolutionStrategy>),
+    CoordinateSearch(Box<CoordinateSearch>),
 }
 
 fn is_mixed(frame: &NormalizedCoordinates) -> bool {
-    frame.count_up_to(space::Kind::Real) < frame.dimension()
+    frame.count_up_to(Kind::Real) < frame.dimension()
+}
+
+fn descent(start: Vec<f64>, context: &PolicyContext) -> Solver {
+    Solver::Lbfgs(Lbfgs::new(start, context.batch_size).into())
+}
+
+fn coordinate_search(start: Vec<f64>, context: &mut PolicyContext) -> Solver {
+    Solver::CoordinateSearch(CoordinateSearch::new(start, context.frame, context.rng).into())
 }
 
 impl Portfolio {
-    fn restart(&mut self, kind: Kind, best: Vec<f64>, scene: &mut PolicyContext) -> Search {
-        let PolicyContext { frame, rng, batch_size, .. } = scene;
-        let usual = CmaRounds::usual_population(frame.dimension());
-        let widest = ((2.5 * usual as f64 * GROWTH.powi(self.wide_runs)) as usize)
+    fn end(&mut self, job: &Job, best: Score) {
+        let has_gained = best.value - job.to_beat.value > REAL_GAIN * job.to_beat.value.abs();
+        let arm = job.restart.map(|restart| restart as usize);
+        arm.inspect(|&arm| self.running[arm] -= 1);
+        if has_gained {
+            // An opening job earns nothing, but its gain still makes older credit count for less.
+            self.allocator.reward(arm.unwrap_or(0), arm.map_or(0.0, |_| CREDIT));
+        }
+    }
+
+    fn restart(&mut self, restart: Restart, best: Vec<f64>, context: &mut PolicyContext) -> Solver {
+        let PolicyContext { frame, rng, batch_size, .. } = context;
+        let usual = EvolutionStrategy::usual_population(frame.dimension());
+        let widest = ((FIRST_POPULATION * usual as f64 * GROWTH.powi(self.wide_runs)) as usize)
             .min(MAX_ENTRIES / frame.dimension())
             .max(usual);
-        let anywhere = frame.random(0.1, rng);
-        let (mean, sigma, population) = match kind {
-            Kind::Wide => {
+        let anywhere = frame.random(RESTART_MARGIN, rng);
+        let (mean, sigma, population) = match restart {
+            Restart::Wide => {
                 self.wide_runs += 1;
-                (if self.wide_runs == 1 { best } else { anywhere }, 0.12, widest as f64)
+                (if self.wide_runs == 1 { best } else { anywhere }, WIDE_STEP, widest as f64)
             }
-            Kind::Narrow => {
+            Restart::Narrow => {
+                // As in BIPOP, it lies between the usual one and half of the widest.
                 let population = usual as f64
                     * (0.5 * widest as f64 / usual as f64).max(1.0).powf(rng.uniform().powi(2));
                 let mean = if rng.below(2) == 0 { best } else { anywhere };
-                (mean, 0.2 * 0.01_f64.powf(rng.uniform()), population)
+                (mean, MAX_NARROW_STEP * NARROW_STEP_RANGE.powf(rng.uniform()), population)
             }
-            Kind::Kick => {
+            Restart::Kick => {
                 let (mut start, axis) = (best, rng.below(frame.dimension()));
                 start[axis] = frame.random(0.0, rng)[axis];
-                return Search::Newton(Lbfgs::new(start, *batch_size).into());
+                return descent(start, context);
             }
-            _ => return Search::Newton(Lbfgs::new(anywhere, *batch_size).into()),
+            Restart::Descent => return descent(anywhere, context),
         };
-        // A population of whole batches leaves none of a batch to a less promising search.
+        // A population of whole batches leaves no part of a batch to a less promising job.
         let population =
             (population as usize).next_multiple_of(*batch_size).min(widest.max(4 * usual));
-        Search::Cma(CmaRounds::new(mean, sigma, population, frame).into())
+        Solver::Cma(EvolutionStrategy::cma(mean, sigma, population, frame).into())
     }
 }
 
 impl RestartPolicy for Portfolio {
     type Job = Job;
 
-    fn start(&mut self, scene: &mut PolicyContext) -> Option<Job> {
-        let best = Some(scene.record.position.clone()).filter(|best| !best.is_empty());
-        let best = best.unwrap_or_else(|| {
-            // Near the centre, which is often a saddle or a singular point, but not on it.
-            scene.frame.random(0.45, scene.rng)
-        });
-        let (kind, search) = if self.jobs == 0 || scene.record.is_lead {
-            (Kind::Opening, Search::Newton(Lbfgs::new(best, scene.batch_size).into()))
-        } else if self.jobs == 1 && !is_mixed(scene.frame) {
-            (Kind::Opening, Search::Coordinates(BrentStep::new(best).into()))
+    fn start(&mut self, context: &mut PolicyContext) -> Option<Job> {
+        let best = Some(context.incumbent.position.clone()).filter(|best| !best.is_empty());
+        let best = best.unwrap_or_else(|| context.frame.random(FIRST_MARGIN, context.rng));
+        let is_unexplored = context.incumbent.is_unexplored;
+        let (restart, solver) = if self.jobs_started == 0 || is_unexplored {
+            (None, descent(best, context))
+        } else if self.jobs_started == 1 && !is_mixed(context.frame) {
+            (None, Solver::BrentStep(BrentStep::new(best).into()))
         } else {
-            let lag = |&(kind, share): &(Kind, f64)| {
-                (
-                    self.running[kind as usize],
-                    self.spent[kind as usize] / (share + self.luck[kind as usize]),
-                )
-            };
-            let behind = SHARES
-                .iter()
-                .min_by(|a, b| lag(a).partial_cmp(&lag(b)).unwrap_or(std::cmp::Ordering::Equal));
-            let kind = behind.map_or(Kind::Wide, |&(kind, _)| kind);
-            (kind, self.restart(kind, best, scene))
+            // Jobs that run side by side are of different kinds, as far as possible.
+            let arm = self.allocator.order().into_iter().min_by_key(|&arm| self.running[arm])?;
+            self.running[arm] += 1;
+            (Some(RESTARTS[arm]), self.restart(RESTARTS[arm], best, context))
         };
-        self.jobs += usize::from(self.jobs == 0 || !scene.record.is_lead);
-        self.running[kind as usize] += 1;
-        Some(Job { kind, search, to_beat: scene.record.score })
+        self.jobs_started += usize::from(self.jobs_started == 0 || !is_unexplored);
+        Some(Job { restart, solver, to_beat: context.incumbent.score })
     }
 
-    fn rounds(job: &mut Job) -> &mut dyn BatchSolver {
-        match &mut job.search {
-            Search::Newton(search) => search.as_mut(),
-            Search::Coordinates(search) => search.as_mut(),
-            Search::Cma(search) => search.as_mut(),
-            Search::Sweep(search) => search.as_mut(),
+    fn solver(job: &mut Job) -> &mut dyn BatchSolver {
+        match &mut job.solver {
+            Solver::Lbfgs(solver) => solver.as_mut(),
+            Solver::BrentStep(solver) => solver.as_mut(),
+            Solver::Cma(solver) => solver.as_mut(),
+            Solver::CoordinateSearch(solver) => solver.as_mut(),
         }
     }
 
-    fn review(&mut self, job: &mut Job, spent: usize, scene: &mut PolicyContext) -> bool {
-        self.spent[job.kind as usize] += spent as f64;
-        let goes_on = match &job.search {
-            Search::Coordinates(search) if spent == 0 && search.is_additive => {
-                job.search = Search::Newton(
-                    Lbfgs::new(scene.record.position.clone(), scene.batch_size).into(),
-                );
-                true
-            }
-            // Among whole numbers, descent takes turns between them and the reals.
-            Search::Newton(search)
-                if is_mixed(scene.frame) && (spent == 0 || search.trails(scene.record.score)) =>
-            {
-                let is_opening = job.kind == Kind::Opening;
-                let start = if is_opening { &scene.record.position } else { &search.position };
-                job.search = Search::Sweep(
-                    CoordinateSearch::new(start.clone(), scene.frame, scene.rng).into(),
-                );
-                true
-            }
-            Search::Sweep(search) if spent == 0 && search.has_improved => {
-                job.search =
-                    Search::Newton(Lbfgs::new(search.position.clone(), scene.batch_size).into());
-                true
-            }
-            Search::Cma(search)
-                if is_mixed(scene.frame) && (spent == 0 || search.trails(scene.record.score)) =>
-            {
-                job.search = Search::Sweep(
-                    CoordinateSearch::new(search.best.clone(), scene.frame, scene.rng).into(),
-                );
-                true
-            }
-            _ if spent == 0 => false,
-            Search::Newton(search) => {
-                job.kind == Kind::Opening || !search.trails(scene.record.score)
-            }
-            Search::Cma(search) => !search.trails(scene.record.score),
-            Search::Coordinates(_) | Search::Sweep(_) => true,
+    fn review(&mut self, job: &mut Job, spent: usize, context: &mut PolicyContext) -> bool {
+        let (best, is_opening, is_done) =
+            (context.incumbent.score, job.restart.is_none(), spent == 0);
+        let is_mixed = is_mixed(context.frame);
+        let trails = match &job.solver {
+            Solver::Lbfgs(solver) => solver.trails(best) && (is_mixed || !is_opening),
+            Solver::Cma(solver) => solver.trails(best),
+            Solver::BrentStep(_) | Solver::CoordinateSearch(_) => false,
         };
-        if !goes_on {
-            self.running[job.kind as usize] -= 1;
-            let (before, now) = (job.to_beat.value, scene.record.score.value);
-            if now - before > 1e-6 * before.abs() {
-                self.luck = self.luck.map(|luck| luck / 2.0);
-                self.luck[job.kind as usize] += 0.25;
-            }
+        job.restart.inspect(|&restart| self.allocator.charge(restart as usize, spent));
+        if !(is_done || trails) {
+            return true;
         }
-        goes_on
-    }
-
-    fn patience(&self, dimension: u64) -> u64 {
-        1000 + 20 * dimension * dimension.min(50)
+        let incumbent = context.incumbent.position.clone();
+        // In a mixed space, a descent takes turns between the reals and the whole numbers.
+        job.solver = match &job.solver {
+            Solver::BrentStep(solver) if solver.is_additive => descent(incumbent, context),
+            Solver::Lbfgs(_) if is_mixed && is_opening => coordinate_search(incumbent, context),
+            Solver::Lbfgs(solver) if is_mixed => {
+                coordinate_search(solver.position.clone(), context)
+            }
+            Solver::Cma(solver) if is_mixed => {
+                coordinate_search(solver.best_position.clone(), context)
+            }
+            Solver::CoordinateSearch(solver) if solver.has_improved => {
+                descent(solver.position.clone(), context)
+            }
+            _ => {
+                self.end(job, best);
+                return false;
+            }
+        };
+        true
     }
 }

@@ -4,82 +4,79 @@
 //! optima, a cluster of linked variables at a time; whatever improves joins the next level.
 //!
 //! Where the objective's terms are known, annealing them finds optima far sooner than climbing
-//! does. A built-in problem lends its terms. For any other, the surveyor tries to measure them.
+//! does. A built-in problem gives its deltas. For any other, group testing tries to fit a Walsh
+//! surrogate.
 
 use serde::{Deserialize, Serialize};
 
-use crate::evaluation::cache::{Memory, Oracle};
 use crate::evaluation::deltas::DeltaEvaluation;
-use crate::evaluation::objective::Population;
+use crate::evaluation::{Purpose, Request, Trials};
 use crate::models::Modelled;
 use crate::numeric::random::Rng;
-use crate::search::annealing::cooling::trip_length;
+use crate::search::annealing::cooling::generation_length;
 use crate::search::annealing::reheating::Reheating;
 use crate::search::annealing::tabu::Annealer;
 use crate::search::group_testing::WalshSurrogate;
 use crate::search::linkage::{Climber, Levels};
 use crate::search::{Strategy, SweepResult};
-use crate::{Context, Points, Result, Score, Space, packed};
+use crate::{Context, Result, Score, packed};
 
 /// A built-in problem this small is searched point by point, which can exhaust it.
 const ENUMERABLE_BITS: usize = 16;
+/// The points that are out are shared among this many climbers. Looking far ahead wastes
+/// evaluations, and so do more climbers; this is a rule of thumb between the two.
+const CLIMBERS: usize = 4;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(bound = "")]
 pub struct Pyramid<G: Modelled> {
     generation: usize,
-    /// It begins after the first climb.
+    /// Present for variables with more than two options. It begins after the first climb.
     annealer: Option<Annealer<G>>,
-    #[serde(default)]
-    memory: Memory,
     #[serde(default)]
     levels: Levels<G>,
     /// Oldest first. There are as many as it has taken to fill the batches.
     #[serde(default)]
     climbers: Vec<Climber<G>>,
     #[serde(default)]
-    surveyor: WalshSurrogate,
-    /// The best point that came from elsewhere and is yet to be climbed from; empty if none.
+    surrogate: WalshSurrogate,
+    /// A best point that no climber found, and that none has started from yet; empty if none.
     #[serde(default, with = "packed")]
-    lead: Vec<G>,
+    unexplored: Vec<G>,
     #[serde(default)]
     best: Score,
+    /// The whole search, where the objective has deltas.
     #[serde(default)]
     reheating: Option<Reheating>,
 }
 
 impl<G: Modelled> Pyramid<G> {
     /// Has the climbers fill the batch, starting new ones where they cannot.
-    fn climb(&mut self, oracle: &mut Oracle<G>, context: Context, rng: &mut Rng) {
-        // Looking ahead wastes evaluations and so do more climbers; this balances the two.
-        // The first optimum, which the survey waits for, gets the whole batch.
-        let climbers = if self.levels.is_empty() { 1 } else { 4 };
-        let depth = (oracle.memory.pending() + oracle.room()).div_ceil(climbers);
-        if !self.lead.is_empty()
-            && self.climbers.first().is_none_or(|first| first.score < self.best)
-        {
-            self.climbers.insert(0, Climber::new(std::mem::take(&mut self.lead)));
+    fn climb(&mut self, request: &mut Request<G>, context: Context, rng: &mut Rng) {
+        // The first optimum, which the surrogate waits for, gets the whole batch.
+        let climbers = if self.levels.is_empty() { 1 } else { CLIMBERS };
+        let depth = (request.cache().pending() + request.room()).div_ceil(climbers);
+        let start = std::mem::take(&mut self.unexplored);
+        if !start.is_empty() && self.climbers.first().is_none_or(|first| first.score < self.best) {
+            self.climbers.insert(0, Climber::new(start));
         }
-        self.lead.clear();
         let mut index = 0;
-        while oracle.room() > 0 {
+        while request.room() > 0 {
             if index == self.climbers.len() {
-                let Some(start) = oracle.memory.unseen(context.space, rng) else { break };
+                let Some(start) = request.cache().unseen(context.space, rng) else { break };
                 self.climbers.push(Climber::new(start));
             }
-            let climber = &mut self.climbers[index];
-            let is_done = climber.advance(oracle, &mut self.levels, depth, context, rng);
-            if is_done {
+            if self.climbers[index].advance(request, &mut self.levels, depth, context, rng) {
                 self.climbers.remove(index);
             } else {
                 index += 1;
             }
-            if self.surveyor.wants_a_base()
+            if self.surrogate.wants_a_base()
                 && context.space.is_free_bits()
                 && !self.levels.is_empty()
             {
-                self.surveyor.start_at(bytemuck::cast_slice(self.levels.first()), context.space);
-                self.surveyor.advance(oracle, rng);
+                self.surrogate.start_at(bytemuck::cast_slice(self.levels.first()), context.space);
+                self.surrogate.advance(request, rng);
             }
         }
     }
@@ -90,73 +87,54 @@ impl<G: Modelled> Strategy<G> for Pyramid<G> {
         self.generation
     }
 
-    fn ask(&mut self, count: usize, context: Context) -> Result<Points<G>> {
-        let (mut memory, mut rng) = (std::mem::take(&mut self.memory), context.key.rng());
-        let mut oracle = Oracle::new(&mut memory, count, context.space.variables);
-        if let Some((point, _)) =
-            self.surveyor.advance(&mut oracle, &mut rng).filter(|lead| lead.1 >= self.best)
+    fn ask(&mut self, request: &mut Request<G>, context: Context) -> Result<()> {
+        let mut rng = context.key.rng();
+        if let Some((point, score)) = self.surrogate.advance(request, &mut rng)
+            && score >= self.best
         {
-            self.lead = bytemuck::cast_vec(point);
+            self.unexplored = bytemuck::cast_vec(point);
         }
         if let Some(annealer) = self.annealer.as_mut().filter(|_| !self.levels.is_empty())
             && let Some(best) =
-                annealer.advance(self.levels.first(), self.best, &mut oracle, context, &mut rng)
+                annealer.advance(self.levels.first(), self.best, request, context, &mut rng)
         {
-            self.lead = best;
+            self.unexplored = best;
         }
-        self.climb(&mut oracle, context, &mut rng);
-        let points = oracle.into_points();
-        self.memory = memory;
-        Ok(points)
+        self.climb(request, context, &mut rng);
+        Ok(())
     }
 
-    fn expect(&mut self, points: &Points<G>, _space: &Space) {
-        points.rows().for_each(|point| self.memory.expect_from_outside(point));
-    }
-
-    fn tell(&mut self, batch: Population<G>, _context: Context) {
-        for (point, &score) in batch.points.rows().zip(&batch.scores) {
-            let was_asked = self.memory.insert(point, score);
+    fn tell(&mut self, trials: &mut Trials<G>, _: Context) -> Result<()> {
+        for ((point, score), tag) in trials.population.members().zip(&trials.tags) {
             if score > self.best {
                 self.best = score;
-                if !was_asked {
-                    point.clone_into(&mut self.lead);
+                if tag.purpose != Purpose::Proposed {
+                    point.clone_into(&mut self.unexplored);
                 }
             }
         }
+        Ok(())
     }
 
-    fn patience(&self, space: &Space) -> u64 {
-        let each = if self.reheating.is_some() { 30_000 } else { 100 };
-        (each * space.variables as u64 + 200)
-            .max(self.annealer.as_ref().map_or(0, |annealer| annealer.steps))
-    }
-
-    fn is_exhausted(&self, space: &Space) -> bool {
-        self.memory.covers(space)
-    }
-
-    fn walk(
+    fn sweep(
         &mut self,
-        landscape: &dyn DeltaEvaluation,
+        objective: &dyn DeltaEvaluation,
         limit: usize,
         context: Context,
     ) -> Option<SweepResult> {
-        let space = context.space;
-        if !landscape.is_incremental()
+        let (space, start) = (context.space, &self.unexplored);
+        if !objective.is_incremental()
             || space.variables <= ENUMERABLE_BITS
             || !space.is_free_bits()
         {
             return None;
         }
         let mut rng = context.key.rng();
-        let reheating = self.reheating.get_or_insert_with(|| match self.lead.is_empty() {
+        let reheating = self.reheating.get_or_insert_with(|| match start.is_empty() {
             true => Reheating::default(),
-            false => {
-                Reheating::starting_at(landscape, bytemuck::cast_vec(self.lead.clone()), &mut rng)
-            }
+            false => Reheating::starting_at(objective, bytemuck::cast_vec(start.clone()), &mut rng),
         });
-        let length = trip_length(reheating.deltas(), space.variables).min(limit);
-        Some(reheating.travel(landscape, length, &mut rng))
+        let length = generation_length(reheating.deltas(), space.variables).min(limit);
+        Some(reheating.advance(objective, length, &mut rng))
     }
 }

@@ -5,25 +5,29 @@ use std::mem::{replace, take};
 use serde::{Deserialize, Serialize};
 
 use super::{Weighting, replacement};
-use crate::evaluation::objective::Population;
+use crate::evaluation::{Population, Purpose, Request, Trials};
 use crate::models::{Modelled, Weighted};
-use crate::search::Strategy;
-use crate::{Context, Points, Result, Score, Space};
+use crate::search::{Findings, Strategy};
+use crate::{Context, Key, Result, Score};
+
+/// Rechenberg's rule wants one mutation in five to succeed. For a whole generation, that rate is
+/// compounded over at most this many points, and capped so that the step can still shrink.
+const SUCCESS_RATE: f64 = 0.2;
+const MAX_COMPOUNDED: usize = 8;
+const MAX_GENERATION_SUCCESS: f64 = 0.6;
+/// How far the step's logarithm moves for each unit of surplus success; a rule of thumb.
+const STEP_GAIN: f64 = 0.5;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(bound = "")]
 pub struct Em<G: Modelled> {
-    pub model: G::AnyModel,
-    pub weighting: Weighting,
+    model: G::AnyModel,
+    update: Update,
     population: usize,
-    learning_rate: f64,
-    /// How many of the best points are weighted again with the next generation.
-    elites: usize,
-    /// If positive, the window of niching replacement, which then stands in for elitism.
-    niching: usize,
-    /// Told since the last fit, in search coordinates like the other batches.
+    /// The points told since the last fit. Like the two below, they are in search coordinates.
     #[serde(default)]
     fresh: Population<G>,
+    /// The elites or, with niching, the lasting population.
     #[serde(default)]
     survivors: Population<G>,
     /// The last generation, which makes up the numbers when a run ends in the middle of one.
@@ -31,22 +35,35 @@ pub struct Em<G: Modelled> {
     previous: Population<G>,
     #[serde(default)]
     previous_best: Score,
-    /// Memory for the next batch.
-    #[serde(skip)]
-    spare: Points<G>,
+    /// The random stream of the next fit. A fit that fails is tried again with the same one.
+    #[serde(default)]
+    fit_key: Key,
 }
 
-impl<G: Modelled> Em<G> {
+/// How a generation changes the model.
+#[derive(Clone, Serialize, Deserialize)]
+struct Update {
+    weighting: Weighting,
+    learning_rate: f64,
+    /// How many of the best points are weighted again with the next generation.
+    elites: usize,
+    /// If positive, the window of niching replacement, which then stands in for elitism.
+    niching: usize,
+}
+
+impl Update {
     /// Fits `model` to `generation` and the survivors, and returns the next survivors.
-    fn fit(
+    fn apply<G: Modelled>(
         &self,
         model: &mut G::AnyModel,
         generation: &mut Population<G>,
+        survivors: &Population<G>,
         context: Context,
     ) -> Result<Population<G>> {
         let mut rng = context.key.with(0).rng();
         let mut fit_to = |pool: &Population<G>, rng: &mut _| {
-            let selection = self.weighting.select(&pool.scores, context.cpu.simd, rng)?;
+            let custom = context.callbacks.weighting.as_ref();
+            let selection = self.weighting.select(&pool.scores, custom, context.cpu.simd, rng)?;
             if selection.rows.is_empty() {
                 return Ok(());
             }
@@ -55,24 +72,40 @@ impl<G: Modelled> Em<G> {
             model.fit(data, self.learning_rate, context.with(1))
         };
         if self.niching > 0 {
-            let pool = replacement::challenge(&self.survivors, generation, self.niching, &mut rng);
+            let pool = replacement::challenge(survivors, generation, self.niching, &mut rng);
             return fit_to(&pool, &mut rng).map(|()| pool);
         }
         let size = generation.len();
-        generation.push(self.survivors.points.genes(), &self.survivors.scores);
+        generation.push(survivors.points.genes(), &survivors.scores);
         let survivors =
             fit_to(generation, &mut rng).map(|()| replacement::elites(generation, self.elites));
         generation.truncate(size);
         survivors
     }
+}
 
-    /// Rechenberg's success rule, for a generation: the step grows when its best matches the last
-    /// one's, and settles where that is as likely as if one point in five succeeded.
-    fn adapt_step(&mut self, generation: &Population<G>) {
-        let best = generation.scores.iter().copied().max().unwrap_or_default();
-        let target = (1.0 - 0.8_f64.powi(self.population.min(8) as i32)).min(0.6);
+impl<G: Modelled> Em<G> {
+    /// Fits the model if a generation is complete, and returns memory that is now free.
+    fn learn(&mut self, context: Context) -> Result<Option<Population<G>>> {
+        if self.fresh.len() < self.population {
+            return Ok(None);
+        }
+        let context = Context { key: self.fit_key, ..context };
+        self.survivors =
+            self.update.apply(&mut self.model, &mut self.fresh, &self.survivors, context)?;
+        if !context.space.is_packed() {
+            self.adapt_step();
+        }
+        Ok(Some(replace(&mut self.previous, take(&mut self.fresh))))
+    }
+
+    /// Rechenberg's success rule: the step grows when a generation's best matches the last one's.
+    fn adapt_step(&mut self) {
+        let best = self.fresh.scores.iter().copied().max().unwrap_or_default();
+        let all_fail = (1.0 - SUCCESS_RATE).powi(self.population.min(MAX_COMPOUNDED) as i32);
+        let target = (1.0 - all_fail).min(MAX_GENERATION_SUCCESS);
         let success = f64::from(best >= self.previous_best);
-        self.model.rescale((0.5 * (success - target)).exp());
+        self.model.rescale((STEP_GAIN * (success - target)).exp());
         self.previous_best = self.survivors.scores.iter().copied().fold(best, Score::max);
     }
 }
@@ -82,70 +115,50 @@ impl<G: Modelled> Strategy<G> for Em<G> {
         self.population
     }
 
-    fn ask(&mut self, count: usize, context: Context) -> Result<Points<G>> {
-        let mut points = take(&mut self.spare).reuse(count, context.space.variables);
+    fn ask(&mut self, request: &mut Request<G>, context: Context) -> Result<()> {
+        self.learn(context)?;
+        let mut points = request.buffer();
         self.model.sample(&mut points, context)?;
         context.space.decode(points.genes_mut());
-        Ok(points)
-    }
-
-    fn tell(&mut self, mut batch: Population<G>, context: Context) {
-        context.space.encode(batch.points.genes_mut());
-        self.fresh.append(batch);
-    }
-
-    fn learn(&mut self, context: Context) -> Result<()> {
-        if self.fresh.len() < self.population {
-            return Ok(());
-        }
-        let placeholder = crate::models::Foreign { model: None }.into();
-        let (mut model, mut fresh) = (replace(&mut self.model, placeholder), take(&mut self.fresh));
-        let survivors = self.fit(&mut model, &mut fresh, context);
-        self.model = model;
-        match survivors {
-            Ok(survivors) => self.survivors = survivors,
-            Err(error) => {
-                self.fresh = fresh;
-                return Err(error);
-            }
-        }
-        if !context.space.is_packed() {
-            self.adapt_step(&fresh);
-        }
-        self.spare = replace(&mut self.previous, fresh).points;
+        request.extend(points);
         Ok(())
     }
 
-    fn patience(&self, space: &Space) -> u64 {
-        let generations = (30.0 + 5.0 / self.learning_rate) as u64;
-        generations.saturating_mul(self.population as u64).max(40 * space.variables as u64 + 200)
-    }
-
-    fn model(&mut self, partial: &Population<G>, context: Context) -> Result<Option<G::AnyModel>> {
-        let mut model = self.model.clone();
-        let mut unfitted = partial.points.slice(0..partial.scores.len()).to_vec();
-        context.space.encode(&mut unfitted);
-        unfitted.splice(0..0, self.fresh.points.genes().iter().copied());
-        let scores = [&self.fresh.scores[..], &partial.scores].concat();
-        if scores.is_empty() {
-            return Ok(Some(model));
+    fn tell(&mut self, trials: &mut Trials<G>, context: Context) -> Result<()> {
+        context.space.encode(trials.population.points.genes_mut());
+        self.fresh.append(take(&mut trials.population));
+        self.fit_key = context.key.with(0);
+        // Recalled trials wait for the next ask, so that `findings` shows the fit that was saved.
+        if trials.tags[0].purpose != Purpose::Recalled {
+            trials.population = self.learn(context)?.unwrap_or_default();
         }
-        // The unfitted points overwrite the first of `previous`. A later call overwrites those
-        // same rows and more, so no trace is left.
-        let mut latest = take(&mut self.previous);
-        let outcome = if scores.len() < latest.len() {
-            latest.points.genes_mut()[..unfitted.len()].copy_from_slice(&unfitted);
-            latest.scores[..scores.len()].copy_from_slice(&scores);
-            self.fit(&mut model, &mut latest, context)
-        } else {
-            let points = Points::from_genes(unfitted, context.space.variables);
-            self.fit(&mut model, &mut Population { points, scores }, context)
-        };
-        self.previous = latest;
-        outcome.map(|_| Some(model))
+        Ok(())
     }
 
-    fn em(&mut self) -> Option<&mut Self> {
-        Some(self)
+    fn findings(
+        &mut self,
+        unreleased: Option<&Population<G>>,
+        context: Context,
+    ) -> Result<Findings<G>> {
+        let mut model = self.model.clone();
+        if let Some(unreleased) = unreleased.filter(|more| more.len() + self.fresh.len() > 0) {
+            let mut unfitted = unreleased.clone();
+            context.space.encode(unfitted.points.genes_mut());
+            let mut latest = self.fresh.clone();
+            latest.append(unfitted);
+            // The unfitted points overwrite the first rows of `previous`, which saves a copy of it.
+            // A later call overwrites those same rows and more, so no trace is left.
+            let generation = if latest.len() < self.previous.len() {
+                let Population { points, scores } = &mut self.previous;
+                points.genes_mut()[..latest.points.genes().len()]
+                    .copy_from_slice(latest.points.genes());
+                scores[..latest.len()].copy_from_slice(&latest.scores);
+                &mut self.previous
+            } else {
+                &mut latest
+            };
+            self.update.apply(&mut model, generation, &self.survivors, context)?;
+        }
+        Ok(Findings { model: Some(model), ..Findings::default() })
     }
 }

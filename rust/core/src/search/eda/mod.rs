@@ -5,4 +5,4 @@ mod replacement;
 mod weighting;
 
 pub use em::Em;
-pub use weighting::{ForeignWeighting, Selection, Weighting};
+pub use weighting::{Selection, Weighting};

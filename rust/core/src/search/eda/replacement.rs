@@ -3,8 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::Gene;
-use crate::evaluation::objective::Population;
-use crate::evaluation::score::Summary;
+use crate::evaluation::{Population, Summary};
 use crate::numeric::bits;
 use crate::numeric::random::{Draw, Rng};
 

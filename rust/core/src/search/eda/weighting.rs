@@ -1,17 +1,13 @@
 //! From values to weights.
 
-use std::sync::Arc;
-
 use fearless_simd::{Level, dispatch, f64x8, mask32x8, prelude::*, u32x8};
 use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
 
+use crate::callbacks::{Function, required};
 use crate::evaluation::score::{ordered, unordered};
 use crate::numeric::random::{Draw, Rng};
 use crate::{Error, Result, Score};
-
-/// A weighting written outside Rust: non-negative weights of a finite sum, one for each value.
-pub type ForeignWeighting = Arc<dyn Fn(&[f64]) -> Result<Vec<f64>> + Send + Sync>;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Weighting {
@@ -26,10 +22,8 @@ pub enum Weighting {
     Tournament { size: usize },
     /// exp(value / temperature); without a temperature, the values' standard deviation serves.
     Boltzmann { temperature: Option<f64> },
-    Foreign {
-        #[serde(skip)]
-        weigh: Option<ForeignWeighting>,
-    },
+    /// The user's function, from the callbacks.
+    Foreign {},
 }
 
 /// The rows with positive weight, and their weights, which sum to 1.
@@ -60,14 +54,20 @@ impl Selection {
 
 impl Weighting {
     /// NaN gets no weight, so the selection is empty if every value is NaN.
-    pub fn select(&self, scores: &[Score], level: Level, rng: &mut Rng) -> Result<Selection> {
+    pub fn select(
+        &self,
+        scores: &[Score],
+        custom: Option<&Function<[f64]>>,
+        level: Level,
+        rng: &mut Rng,
+    ) -> Result<Selection> {
         let mut values = vec![0.0; scores.len()];
         let take = |valid, (value, score): (&mut f64, &Score)| {
             *value = score.value;
             valid & score.is_valid()
         };
         if dispatch!(level, _ => values.iter_mut().zip(scores).fold(true, take)) {
-            return self.weigh(&values, level, rng);
+            return self.weigh(&values, custom, level, rng);
         }
         let score = |row: &u32| scores[*row as usize];
         let rows = (0..scores.len() as u32).filter(|row| !score(row).value.is_nan());
@@ -80,13 +80,19 @@ impl Weighting {
             let rank = |row| sorted.partition_point(|other| *other <= score(row)) as f64;
             values = rows.iter().map(rank).collect();
         }
-        let mut selection = self.weigh(&values, level, rng)?;
+        let mut selection = self.weigh(&values, custom, level, rng)?;
         selection.rows.iter_mut().for_each(|row| *row = rows[*row as usize]);
         Ok(selection)
     }
 
     /// Higher values are better, and none is NaN.
-    fn weigh(&self, values: &[f64], level: Level, rng: &mut Rng) -> Result<Selection> {
+    fn weigh(
+        &self,
+        values: &[f64],
+        custom: Option<&Function<[f64]>>,
+        level: Level,
+        rng: &mut Rng,
+    ) -> Result<Selection> {
         if values.is_empty() {
             return Ok(Selection::equal(Vec::new()));
         }
@@ -117,11 +123,7 @@ impl Weighting {
             Self::Boltzmann { temperature } => {
                 Selection::from_weights(&boltzmann(values, *temperature))
             }
-            Self::Foreign { weigh } => {
-                let weigh =
-                    weigh.as_ref().ok_or_else(|| Error::invalid("no weighting attached"))?;
-                Selection::from_weights(&weigh(values)?)
-            }
+            Self::Foreign {} => Selection::from_weights(&required(custom)?(values)?),
         })
     }
 }

@@ -1,35 +1,47 @@
-//! An evolution strategy as a method of its own, restarted whenever a run ends.
+//! An evolution strategy as a method of its own, restarted with a larger population whenever it
+//! ends (Auger and Hansen's IPOP).
+//!
+//! It does not wait for a round. Any number of points may be drawn at any time, and the next
+//! update takes the first that come back. A point that an earlier Gaussian drew, or the user, is
+//! injected.
+
+use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
 use super::moments::Moments;
-use super::{AnyRule, Run};
-use crate::evaluation::objective::Population;
+use super::{AnyRule, EvolutionStrategy};
+use crate::evaluation::{Population, Request, Trials};
 use crate::numeric::gaussian::{Draws, Gaussian};
-use crate::search::Strategy;
+use crate::search::{Findings, Strategy};
 use crate::space::NormalizedCoordinates;
-use crate::{Context, Points, Result, Score, Space, packed};
+use crate::{Context, Result, Score, Space, packed};
 
-/// Restarts stop doubling the population where it would take this many numbers.
+/// Restarts stop growing the population where a generation would take this many numbers.
 const MAX_ENTRIES: usize = 1 << 21;
-/// Batches that were asked and never told are forgotten after this many more.
+/// The draws behind this many batches are remembered. A trial from an older one is injected.
 const MAX_OUT: usize = 1024;
+/// A restart keeps this share of the range away from each bound, so that few of its first points
+/// are folded.
+const RESTART_MARGIN: f64 = 0.1;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Evolution {
+pub struct Ipop {
     rule: AnyRule,
     population: usize,
-    /// What a generation must count at least, for rules with a population of one.
+    /// The least that a generation counts, for rules with a population of one.
     generation: usize,
-    /// The factor on the population at each restart (IPOP). With 0, as under noise, a run goes on
-    /// for as long as it can.
+    /// The factor on the population at each restart. With 0, as under noise, a run goes on for as
+    /// long as it can.
     growth: usize,
     is_diagonal: bool,
-    /// The first run's mean and standard deviations, in search coordinates.
+    /// The first run's mean, and every run's standard deviations, in search coordinates.
     #[serde(with = "packed")]
     mean: Vec<f64>,
     #[serde(with = "packed")]
     scales: Vec<f64>,
+    /// The Gaussian that a checkpoint's record holds, which replaces the first run's.
+    saved: Option<Moments>,
     #[serde(default)]
     state: Option<State>,
 }
@@ -37,169 +49,153 @@ pub struct Evolution {
 #[derive(Clone, Serialize, Deserialize)]
 struct State {
     frame: NormalizedCoordinates,
-    run: Run,
+    run: EvolutionStrategy,
     updates: u64,
-    out: Vec<Asked>,
-    /// Told since the last update.
-    fresh: Draws,
+    out: VecDeque<Asked>,
+    /// The scores of the run's draws so far.
     #[serde(with = "packed")]
     scores: Vec<Score>,
-    injected: Vec<(usize, f64)>,
-    /// The last Gaussian of the best run that has ended.
+    /// The last Gaussian of the best run that has ended, with that run's best score.
     champion: Option<(Score, Gaussian)>,
 }
 
+/// The draws behind trials whose ids count up from `first_id`.
 #[derive(Clone, Serialize, Deserialize)]
 struct Asked {
-    points: Points<f64>,
+    first_id: u64,
     draws: Draws,
-    /// The number of updates at the time, and the mean and step size then.
+    untold: usize,
+    /// The number of updates at the time, and the mean and the step size then.
     updates: u64,
     #[serde(with = "packed")]
     mean: Vec<f64>,
     sigma: f64,
-    is_told: Vec<bool>,
 }
 
-impl Evolution {
-    fn state(&mut self, space: &Space) -> &mut State {
-        self.state.get_or_insert_with(|| {
-            let frame = NormalizedCoordinates::new(space);
-            let mut mean = frame.locate(&self.mean);
-            frame.unfold(&mut mean);
-            let gaussian = Gaussian::new(mean, &frame.locate(&self.scales), self.is_diagonal);
-            let (run, fresh) =
-                (Run::new(gaussian, self.rule.clone()), Draws::new(frame.dimension()));
-            let (out, scores, injected) = Default::default();
-            State { frame, run, updates: 0, out, fresh, scores, injected, champion: None }
-        })
+impl Ipop {
+    fn new_run(&self, mean: Vec<f64>, frame: &NormalizedCoordinates) -> EvolutionStrategy {
+        let shape = (&frame.locate(&self.scales)[..], self.is_diagonal);
+        EvolutionStrategy::new(self.rule.clone(), mean, shape, self.population, frame)
+    }
+
+    fn state(&mut self, context: Context) -> &mut State {
+        if self.state.is_none() {
+            let frame = NormalizedCoordinates::new(context.space);
+            let mut run = self.new_run(frame.locate(&self.mean), &frame);
+            if let Some(saved) = self.saved.take() {
+                run.gaussian = saved.gaussian(&frame, self.is_diagonal, context.cpu.simd);
+            }
+            let (out, scores) = Default::default();
+            self.state = Some(State { frame, run, updates: 0, out, scores, champion: None });
+        }
+        self.state.as_mut().expect("it has just been made")
+    }
+
+    fn restart(&mut self, context: Context) {
+        let Some(mut state) = self.state.take() else { return };
+        if self.population * self.growth * context.space.variables.max(16) <= MAX_ENTRIES {
+            self.population *= self.growth.max(1);
+        }
+        let mean = state.frame.random(RESTART_MARGIN, &mut context.key.with(1).rng());
+        let ended = std::mem::replace(&mut state.run, self.new_run(mean, &state.frame));
+        if state.champion.as_ref().is_none_or(|champion| ended.best > champion.0) {
+            state.champion = Some((ended.best, ended.gaussian));
+        }
+        self.state = Some(state);
     }
 }
 
 impl State {
-    /// Finds the draw behind a told point, or makes one up.
-    fn receive(&mut self, point: &[f64], space: &Space) {
-        let found = self.out.iter_mut().find_map(|asked| {
-            let row = asked
-                .points
-                .rows()
-                .zip(&asked.is_told)
-                .position(|(row, &is_told)| !is_told && row == point)?;
-            asked.is_told[row] = true;
-            Some((asked, row))
-        });
-
-        let position = match found {
-            Some((asked, row)) if asked.updates == self.updates => {
-                self.fresh.normals.push().copy_from_slice(asked.draws.normals.row(row));
-                return self.fresh.steps.push().copy_from_slice(asked.draws.steps.row(row));
+    /// Adds the draw behind a trial to the run's generation, or makes one up.
+    fn receive(&mut self, id: u64, point: &[f64], space: &Space) {
+        let index = self.out.partition_point(|asked| asked.first_id <= id).wrapping_sub(1);
+        let found = self.out.get_mut(index).map(|asked| ((id - asked.first_id) as usize, asked));
+        let EvolutionStrategy { gaussian, draws, injected, .. } = &mut self.run;
+        let position = match found.filter(|(row, asked)| *row < asked.draws.steps.len()) {
+            Some((row, asked)) => {
+                asked.untold -= 1;
+                let step = asked.draws.steps.row(row);
+                if asked.updates == self.updates {
+                    draws.normals.push().copy_from_slice(asked.draws.normals.row(row));
+                    return draws.steps.push().copy_from_slice(step);
+                }
+                asked.mean.iter().zip(step).map(|(x, y)| x + asked.sigma * y).collect()
             }
-            Some((asked, row)) => asked
-                .mean
-                .iter()
-                .zip(asked.draws.steps.row(row))
-                .map(|(x, y)| x + asked.sigma * y)
-                .collect(),
             None => {
                 let mut position = self.frame.locate_point(point, space);
                 self.frame.unfold(&mut position);
                 position
             }
         };
-        let row = self.fresh.steps.len();
-        self.injected.push((row, self.run.gaussian.inject(&position, &mut self.fresh)));
+        injected.push((draws.steps.len(), gaussian.inject(&position, draws)));
     }
 }
 
-impl Strategy<f64> for Evolution {
+impl Strategy<f64> for Ipop {
     fn generation(&self) -> usize {
         self.population.max(self.generation)
     }
 
-    fn ask(&mut self, count: usize, context: Context) -> Result<Points<f64>> {
-        let State { frame, run: Run { gaussian, .. }, out, updates, .. } =
-            self.state(context.space);
-        let draws = gaussian.draw(count, context.cpu.simd, &mut context.key.rng());
-        let (mut points, mut position) =
-            (Points::zeros(count, context.space.variables), gaussian.mean.clone());
-        for (row, step) in points.rows_mut().zip(draws.steps.rows()) {
-            gaussian.position(step, &mut position);
-            frame.fold(&mut position);
-            frame.place(&position, row);
+    fn ask(&mut self, request: &mut Request<f64>, context: Context) -> Result<()> {
+        let State { frame, run, out, updates, .. } = self.state(context);
+        let (untold, first_id, mut points) = (request.room(), request.next_id(), request.buffer());
+        let draws = run.gaussian.draw(untold, context.cpu.simd, &mut context.key.rng());
+        let mut position = run.gaussian.mean.clone();
+        for (point, step) in points.rows_mut().zip(draws.steps.rows()) {
+            run.fold_step(step, frame, &mut position);
+            frame.place(&position, point);
         }
         context.space.decode(points.genes_mut());
-        position.copy_from_slice(&gaussian.mean);
+        request.extend(points);
         if out.len() >= MAX_OUT {
-            out.remove(0);
+            out.pop_front();
         }
-        let (sigma, is_told) = (gaussian.sigma, vec![false; count]);
-        out.push(Asked {
-            points: points.clone(),
-            draws,
-            updates: *updates,
-            mean: position,
-            sigma,
-            is_told,
-        });
-        Ok(points)
+        position.copy_from_slice(&run.gaussian.mean);
+        let (mean, sigma) = (position, run.gaussian.sigma);
+        out.push_back(Asked { first_id, draws, untold, updates: *updates, mean, sigma });
+        Ok(())
     }
 
-    fn tell(&mut self, batch: Population<f64>, context: Context) {
-        let population = self.population.max(self.rule.least_population());
-        let state = self.state(context.space);
-        let is_batch = |asked: &mut Asked| {
-            asked.updates == state.updates
-                && !asked.is_told.contains(&true)
-                && asked.points == batch.points
+    fn tell(&mut self, trials: &mut Trials<f64>, context: Context) -> Result<()> {
+        let (population, restarts) =
+            (self.population.max(self.rule.least_population()), self.growth > 0);
+        let state = self.state(context);
+        // The usual case, a generation that is told as it was asked, needs no search and no copy.
+        let is_as_asked = |asked: &Asked| {
+            (asked.first_id, asked.updates) == (trials.first_id, state.updates)
+                && asked.draws.steps.len() == trials.len()
+                && trials.listed_ids.is_empty()
+                && state.scores.is_empty()
         };
-        // The usual case, a generation told as it was asked, needs no search and no copy.
-        if let Some(asked) = state.out.pop_if(|asked| state.scores.is_empty() && is_batch(asked)) {
-            state.fresh = asked.draws;
+        if state.out.back().is_some_and(is_as_asked) {
+            state.run.draws = state.out.pop_back().map(|asked| asked.draws).unwrap_or_default();
         } else {
-            batch.points.rows().for_each(|point| state.receive(point, context.space));
-            state.out.retain(|asked| asked.is_told.contains(&false));
+            (0..trials.len())
+                .for_each(|row| state.receive(trials.id(row), trials.point(row), context.space));
+            state.out.retain(|asked| asked.untold > 0);
         }
-        state.scores.extend(batch.scores);
+        state.scores.extend(&trials.population.scores);
         if state.scores.len() < population {
-            return;
+            return Ok(());
         }
-        state.run.update(&state.fresh, &state.scores, &state.injected, context.cpu.simd);
-        state.updates += 1;
-        state.fresh.normals.clear();
-        state.fresh.steps.clear();
+        let run = &mut state.run;
+        run.update(&state.scores, context.cpu.simd);
+        run.draws.normals.clear();
+        run.draws.steps.clear();
+        run.injected.clear();
         state.scores.clear();
-        state.injected.clear();
-
-        let Some(state) = self
-            .state
-            .as_mut()
-            .filter(|state| if self.growth == 0 { state.run.is_broken } else { state.run.is_done })
-        else {
-            return;
-        };
-        let mean = state.frame.random(0.1, &mut context.key.rng());
-        let gaussian = Gaussian::new(mean, &state.frame.locate(&self.scales), self.is_diagonal);
-        let ended = std::mem::replace(&mut state.run, Run::new(gaussian, self.rule.clone()));
-        if state.champion.as_ref().is_none_or(|champion| ended.best > champion.0) {
-            state.champion = Some((ended.best, ended.gaussian));
+        state.updates += 1;
+        if run.is_broken || restarts && run.is_done {
+            self.restart(context);
         }
-        if self.population * self.growth * context.space.variables.max(16) <= MAX_ENTRIES {
-            self.population *= self.growth.max(1);
-        }
+        Ok(())
     }
 
-    fn patience(&self, space: &Space) -> u64 {
-        let n = space.variables as u64;
-        (500 + 10 * n * n.min(30)).max(60 * self.population.min(100) as u64)
-    }
-
-    fn gaussian(&mut self, space: &Space) -> Option<Moments> {
-        let State { run, champion, frame, .. } = self.state(space);
+    fn findings(&mut self, _: Option<&Population<f64>>, context: Context) -> Result<Findings<f64>> {
+        let State { run, champion, frame, .. } = self.state(context);
         let champion = champion.as_ref().filter(|champion| champion.0 >= run.best);
-        Some(Moments::of(
-            champion.map_or(&run.gaussian, |champion| &champion.1),
-            frame,
-            space.variables,
-        ))
+        let gaussian = champion.map_or(&run.gaussian, |champion| &champion.1);
+        let gaussian = Some(Moments::of(gaussian, frame, context.space.variables));
+        Ok(Findings { gaussian, ..Findings::default() })
     }
 }

@@ -1,4 +1,6 @@
-//! One run of an evolution strategy: a Gaussian, a rule that adapts it, and when to give up.
+//! The one host of evolution strategies: a Gaussian, a rule that adapts it, and when to give up.
+//!
+//! The restart scheduler runs it as a `BatchSolver`. `Ipop` runs it as a method of its own.
 
 mod categorical;
 mod cma;
@@ -9,10 +11,10 @@ mod xnes;
 
 use std::cmp::Reverse;
 
+use categorical::Categorical;
 use fearless_simd::Level;
 use serde::{Deserialize, Serialize};
 
-use super::es::categorical::Categorical;
 use super::es::cma::Cma;
 use super::es::elitist::{GaussianAdaptation, OnePlusOne};
 use super::es::xnes::Xnes;
@@ -25,6 +27,18 @@ use crate::{Score, packed};
 
 /// A full covariance takes too long to learn and to factor beyond this many variables.
 const MAX_FOR_FULL: usize = 500;
+/// The weight of the latest generation in the running spread of values. This and the next three
+/// were tuned on BBOB.
+const SPREAD_RATE: f64 = 0.3;
+/// A run whose spread is below this share of its gap to the best is not expected to close it.
+const HOPELESS_SPREAD: f64 = 0.04;
+/// Below this step a run has chosen its basin, and a large population shrinks by a quarter a round.
+const SETTLED_STEP: f64 = 1e-5;
+/// The first options keep all of the probability but this many times the first step.
+const OPTION_DOUBT: f64 = 5.0;
+/// Values within this share of each other, and steps below this share of the mean, are rounding.
+const VALUE_PRECISION: f64 = 1e-14;
+const POSITION_PRECISION: f64 = 4e-16;
 
 registry! {
     #[derive(Serialize)]
@@ -33,6 +47,15 @@ registry! {
         Xnes(Xnes),
         OnePlusOne(OnePlusOne),
         GaussianAdaptation(GaussianAdaptation),
+    }
+}
+
+/// How a Gaussian learns from a generation.
+pub trait Rule: Send + Sync {
+    fn update(&mut self, gaussian: &mut Gaussian, generation: Generation);
+
+    fn least_population(&self) -> usize {
+        2
     }
 }
 
@@ -57,178 +80,173 @@ impl Generation<'_> {
     }
 }
 
-pub trait Rule: Send + Sync {
-    fn update(&mut self, gaussian: &mut Gaussian, generation: Generation);
-
-    fn least_population(&self) -> usize {
-        2
-    }
-}
-
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Run {
+pub struct EvolutionStrategy {
     pub gaussian: Gaussian,
+    /// The distribution of the unordered variables, which come last among the axes.
+    categorical: Categorical,
     rule: AnyRule,
+    population: usize,
+    /// The generation that the next scores belong to, and which of its rows were injected.
+    draws: Draws,
+    injected: Vec<(usize, f64)>,
     pub best: Score,
+    #[serde(with = "packed")]
+    pub best_position: Vec<f64>,
+    /// A running mean of how far the median falls short of the best ever.
+    pub spread: f64,
     best_median: Score,
     /// Generations since the best or the median last improved, and since values last differed.
     stagnant: usize,
     flat: usize,
-    /// A running mean of how far the median falls short of the best ever.
-    pub spread: f64,
     /// Whether it has no more to gain, and whether it cannot even go on.
-    pub is_done: bool,
-    pub is_broken: bool,
+    is_done: bool,
+    is_broken: bool,
 }
 
-impl Run {
-    pub fn new(gaussian: Gaussian, rule: AnyRule) -> Self {
-        let (best, best_median) = Default::default();
+impl EvolutionStrategy {
+    /// Hansen's default.
+    pub fn usual_population(dimension: usize) -> usize {
+        4 + (3.0 * (dimension as f64).ln()) as usize
+    }
+
+    /// Starts at a position, with `scales` as the first steps along the ordered axes.
+    fn new(
+        rule: AnyRule,
+        mut mean: Vec<f64>,
+        (scales, is_diagonal): (&[f64], bool),
+        population: usize,
+        frame: &NormalizedCoordinates,
+    ) -> Self {
+        let (best_position, ordered) = (mean.clone(), frame.count_up_to(Kind::Ordered));
+        let trust = (1.0 - OPTION_DOUBT * scales[0]).max(0.0);
+        let categorical = Categorical::new(&frame.axes()[ordered..], &mean[ordered..], trust);
+        mean.truncate(scales.len());
+        frame.unfold(&mut mean);
         Self {
-            gaussian,
+            gaussian: Gaussian::new(mean, scales, is_diagonal),
+            categorical,
             rule,
-            best,
-            best_median,
+            population,
+            draws: Draws::new(scales.len()),
+            injected: Vec::new(),
+            best: Score::default(),
+            best_position,
+            spread: 0.0,
+            best_median: Score::default(),
             stagnant: 0,
             flat: 0,
-            spread: 0.0,
             is_done: false,
             is_broken: false,
         }
     }
 
-    /// Returns the rows, best first.
-    pub fn update(
-        &mut self,
-        draws: &Draws,
-        scores: &[Score],
-        injected: &[(usize, f64)],
-        level: Level,
-    ) -> Vec<u32> {
+    pub fn cma(
+        mean: Vec<f64>,
+        sigma: f64,
+        population: usize,
+        frame: &NormalizedCoordinates,
+    ) -> Self {
+        // With nothing but unordered variables, the first axis carries an idle Gaussian.
+        let scales = vec![sigma; frame.count_up_to(Kind::Ordered).max(1)];
+        let shape = (&scales[..], scales.len() > MAX_FOR_FULL);
+        Self::new(Cma::default().into(), mean, shape, population, frame)
+    }
+
+    /// Whether the values vary so little that the run cannot be expected to reach `goal`.
+    pub fn trails(&self, goal: Score) -> bool {
+        let is_measured = self.best.is_valid() && goal.is_valid() && self.spread > 0.0;
+        is_measured && self.spread < HOPELESS_SPREAD * (goal.value - self.best.value)
+    }
+
+    /// The position of one of the Gaussian's steps, folded into the bounds.
+    #[inline]
+    fn fold_step(&self, step: &[f64], frame: &NormalizedCoordinates, position: &mut [f64]) {
+        let numbers = &mut position[..step.len()];
+        self.gaussian.position(step, numbers);
+        frame.fold(numbers);
+    }
+
+    /// Learns from the scores of `draws`.
+    fn update(&mut self, scores: &[Score], level: Level) {
         let mut ranked: Vec<_> =
             scores.iter().map(|score| Reverse(score.rank())).zip(0..).collect();
         ranked.sort_unstable();
         let ranking: Vec<u32> = ranked.into_iter().map(|(_, row)| row).collect();
-        self.rule.update(
-            &mut self.gaussian,
-            Generation { draws, scores, ranking: &ranking, injected, level },
-        );
+        let Self { draws, injected, .. } = self;
+        let generation = Generation { draws, scores, ranking: &ranking, injected, level };
+        self.rule.update(&mut self.gaussian, generation);
+        self.categorical.update(&ranking);
         let is_due = self.gaussian.is_due();
         self.is_broken |= is_due && !self.gaussian.refactor(level);
-
         let at = |rank: usize| scores[ranking[rank] as usize];
-        let (top, median) = (at(0), at(scores.len() / 2));
+        self.track(at(0), at(scores.len() / 2));
+        // The test for collapse reads every scale, so it is made only now and then.
+        self.is_broken |= (is_due || self.stagnant % 8 == 7) && self.has_collapsed();
+        self.is_done |= self.is_broken || self.has_stalled(scores.len() as f64);
+    }
+
+    fn track(&mut self, top: Score, median: Score) {
         let has_improved = top > self.best || median > self.best_median;
         (self.best, self.best_median) = (self.best.max(top), self.best_median.max(median));
         self.stagnant = if has_improved { 0 } else { self.stagnant + 1 };
         let gap = (self.best.value - median.value).abs() + (median.violation - self.best.violation);
         let gap = if median == self.best { 0.0 } else { gap.min(f64::MAX) };
-        self.spread = if self.spread == 0.0 { gap } else { 0.7 * self.spread + 0.3 * gap };
-        let is_flat = median == self.best || gap <= 1e-14 * self.best.value.abs();
+        let blended = (1.0 - SPREAD_RATE) * self.spread + SPREAD_RATE * gap;
+        self.spread = if self.spread == 0.0 { gap } else { blended };
+        let is_flat = median == self.best || gap <= VALUE_PRECISION * self.best.value.abs();
         self.flat = if is_flat { self.flat + 1 } else { 0 };
-
-        let (n, count) = (self.gaussian.dimension() as f64, scores.len() as f64);
-        self.is_broken |= (is_due || self.stagnant % 8 == 7) && self.has_collapsed();
-        self.is_done |= self.is_broken
-            || self.flat as f64 > 5.0 + 10.0 * n.min(30.0) / count
-            || self.stagnant as f64 > 40.0 + (100.0 + 20.0 * n.min(100.0).powf(1.5)) / count;
-        ranking
     }
 
-    /// Whether the Gaussian has shrunk to the rounding of its mean, or grown past all use.
+    /// Tests for equal values and for stagnation in the manner of Hansen's restart criteria, with
+    /// waits that were tuned on BBOB.
+    fn has_stalled(&self, population: f64) -> bool {
+        let n = self.gaussian.dimension() as f64;
+        self.flat as f64 > 5.0 + 10.0 * n.min(30.0) / population
+            || self.stagnant as f64 > 40.0 + (100.0 + 20.0 * n.min(100.0).powf(1.5)) / population
+    }
+
+    /// Whether the Gaussian has shrunk to the rounding of its mean, or left the range of numbers
+    /// whose squares are finite.
     fn has_collapsed(&self) -> bool {
-        let scales = || self.gaussian.scales().zip(&self.gaussian.mean);
-        scales().all(|(scale, mean)| scale < 4e-16 * mean.abs().max(1e-6))
+        let mut scales = self.gaussian.scales().zip(&self.gaussian.mean);
+        scales.all(|(scale, mean)| scale < POSITION_PRECISION * mean.abs().max(1e-6))
             || !(1e-150..1e101).contains(&self.gaussian.sigma)
             || !self.gaussian.mean.iter().all(|mean| mean.abs() < 1e150)
     }
 }
 
-/// A run of CMA-ES that a plan can start.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct CmaRounds {
-    pub run: Run,
-    population: usize,
-    draws: Draws,
-    labels: Categorical,
-    #[serde(with = "packed")]
-    pub best: Vec<f64>,
-}
-
-impl CmaRounds {
-    pub fn usual_population(dimension: usize) -> usize {
-        4 + (3.0 * (dimension as f64).ln()) as usize
-    }
-
-    pub fn new(
-        mut mean: Vec<f64>,
-        sigma: f64,
-        population: usize,
-        frame: &NormalizedCoordinates,
-    ) -> Self {
-        // With nothing but labels, the first axis carries an idle Gaussian.
-        let (best, ordered) = (mean.clone(), frame.count_up_to(Kind::Ordered));
-        let labels = Categorical::new(
-            &frame.axes()[ordered..],
-            &best[ordered..],
-            (1.0 - 5.0 * sigma).max(0.0),
-        );
-        mean.truncate(ordered.max(1));
-        frame.unfold(&mut mean);
-        let scales = vec![sigma; mean.len()];
-        let gaussian = Gaussian::new(mean, &scales, scales.len() > MAX_FOR_FULL);
-        Self {
-            run: Run::new(gaussian, Cma::default().into()),
-            population,
-            draws: Draws::default(),
-            labels,
-            best,
-        }
-    }
-
-    /// Whether the values vary so little that the run cannot be expected to reach `record`.
-    pub fn trails(&self, record: Score) -> bool {
-        let (spread, gap) = (self.run.spread, record.value - self.run.best.value);
-        self.run.best.is_valid() && record.is_valid() && spread > 0.0 && spread < 0.04 * gap
-    }
-}
-
-impl BatchSolver for CmaRounds {
+impl BatchSolver for EvolutionStrategy {
     fn plan(&mut self, frame: &NormalizedCoordinates, level: Level, rng: &mut Rng) -> usize {
-        if self.run.is_done {
+        if self.is_done {
             return 0;
         }
-        // A large population is for choosing a basin; within one it only costs more.
-        let least = 2 * Self::usual_population(self.best.len());
-        if self.population >= 2 * least && self.run.gaussian.scales().all(|scale| scale < 1e-5) {
+        let is_large = self.population >= 4 * Self::usual_population(self.best_position.len());
+        if is_large && self.gaussian.scales().all(|scale| scale < SETTLED_STEP) {
             self.population = self.population * 3 / 4;
         }
         // An integer keeps enough spread to try its neighbours now and then (CMA-ES with margin).
         let integers = frame.count_up_to(Kind::Real)..frame.count_up_to(Kind::Ordered);
         let least = 0.5 / (2.0 * (4.0 * integers.len() as f64).ln()).sqrt();
-        self.run.gaussian.widen(integers.map(|i| (i, least / frame.axes()[i].unit)), level);
-        self.labels.draw(self.population, rng);
-        self.draws = self.run.gaussian.draw(self.population, level, rng);
+        self.gaussian.widen(integers.map(|i| (i, least / frame.axes()[i].unit)), level);
+        self.categorical.draw(self.population, rng);
+        self.draws = self.gaussian.draw(self.population, level, rng);
         self.population
     }
 
     fn position(&self, index: usize, frame: &NormalizedCoordinates, position: &mut [f64]) {
-        let (ordered, numbers) =
-            (frame.count_up_to(Kind::Ordered), &mut position[..self.run.gaussian.dimension()]);
-        self.run.gaussian.position(self.draws.steps.row(index), numbers);
-        frame.fold(numbers);
-        self.labels.write(index, &frame.axes()[ordered..], &mut position[ordered..]);
+        let ordered = frame.count_up_to(Kind::Ordered);
+        self.fold_step(self.draws.steps.row(index), frame, position);
+        self.categorical.write(index, &frame.axes()[ordered..], &mut position[ordered..]);
     }
 
     fn absorb(&mut self, scores: &[Score], frame: &NormalizedCoordinates, level: Level) {
-        if let Some(top) = (0..scores.len())
-            .max_by_key(|&row| scores[row])
-            .filter(|&top| scores[top] > self.run.best)
-        {
-            let mut best = std::mem::take(&mut self.best);
-            self.position(top, frame, &mut best);
-            self.best = best;
+        let top = (0..scores.len()).max_by_key(|&row| scores[row]);
+        if let Some(top) = top.filter(|&top| scores[top] > self.best) {
+            let mut position = std::mem::take(&mut self.best_position);
+            self.position(top, frame, &mut position);
+            self.best_position = position;
         }
-        self.labels.update(&self.run.update(&self.draws, scores, &[], level));
+        self.update(scores, level);
     }
 }

@@ -1,13 +1,14 @@
 //! An evolution strategy's Gaussian as the user sees it.
 
-use serde::Serialize;
+use fearless_simd::Level;
+use serde::{Deserialize, Serialize};
 
 use crate::numeric::gaussian::Gaussian;
 use crate::packed;
-use crate::space::NormalizedCoordinates;
+use crate::space::{Axis, NormalizedCoordinates};
 
 /// A Gaussian in search coordinates.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Moments {
     #[serde(with = "packed")]
     mean: Vec<f64>,
@@ -33,5 +34,27 @@ impl Moments {
             }
         }
         Self { mean, covariance }
+    }
+
+    /// The inverse of `of`. If rounding has spoiled the correlations, only the variances are used.
+    pub fn gaussian(
+        &self,
+        frame: &NormalizedCoordinates,
+        is_diagonal: bool,
+        level: Level,
+    ) -> Gaussian {
+        let stride = if self.covariance.len() > self.mean.len() { self.mean.len() } else { 0 };
+        let entry = |a: &Axis, b: &Axis| {
+            self.covariance[a.variable() * stride + b.variable()] / a.unit / b.unit
+        };
+        let (mut mean, axes) = (frame.locate(&self.mean), frame.axes());
+        frame.unfold(&mut mean);
+        let scales: Vec<_> = axes.iter().map(|axis| entry(axis, axis).sqrt()).collect();
+        let mut gaussian = Gaussian::new(mean, &scales, is_diagonal);
+        if stride > 0 && !is_diagonal {
+            let entries = axes.iter().flat_map(|a| axes.iter().map(|b| entry(a, b)));
+            gaussian.set_covariance(&entries.collect::<Vec<_>>(), level);
+        }
+        gaussian
     }
 }

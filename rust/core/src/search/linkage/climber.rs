@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::levels::Levels;
 use super::plateau::Plateau;
 use super::tree::Clusters;
-use crate::evaluation::cache::Oracle;
+use crate::evaluation::Request;
 use crate::numeric::points::fingerprint;
 use crate::numeric::random::{Draw, Rng};
 use crate::{Context, Gene, Score, Space, packed};
@@ -97,30 +97,30 @@ impl<G: Gene> Climber<G> {
     /// Goes on until it is done, which it returns, or has to wait with `depth` trials out.
     pub fn advance(
         &mut self,
-        oracle: &mut Oracle<G>,
+        request: &mut Request<G>,
         levels: &mut Levels<G>,
         depth: usize,
         context: Context,
         rng: &mut Rng,
     ) -> bool {
         if let Phase::Starting = self.phase {
-            let Some(score) = oracle.look(&self.here.point, self.here.key) else { return false };
+            let Some(score) = request.look(&self.here.point, self.here.key) else { return false };
             (self.score, self.singles) = (score, context.space.single_changes());
             self.singles.shuffle(rng);
             self.phase = self.pass(0, self.singles.len());
         }
         loop {
             while let Some(score) =
-                self.trials.front().and_then(|t| oracle.look(&t.spot.point, t.spot.key))
+                self.trials.front().and_then(|t| request.look(&t.spot.point, t.spot.key))
             {
-                self.judge(score, oracle);
+                self.judge(score, request);
             }
-            if self.trials.len() >= depth || oracle.room() == 0 {
+            if self.trials.len() >= depth || request.room() == 0 {
                 return false;
             }
             if let Some(trial) = self.next_trial(levels, depth, context.space, rng) {
                 if !self.trials.is_empty() {
-                    oracle.look(&trial.spot.point, trial.spot.key);
+                    request.look(&trial.spot.point, trial.spot.key);
                 }
                 self.trials.push_back(trial);
             } else if !self.trials.is_empty() {
@@ -136,10 +136,10 @@ impl<G: Gene> Climber<G> {
     }
 
     /// Acts on the oldest trial's score.
-    fn judge(&mut self, score: Score, oracle: &Oracle<G>) {
+    fn judge(&mut self, score: Score, request: &Request<G>) {
         let Some(trial) = self.trials.pop_front() else { return };
         let is_current = trial.parent == self.here.key;
-        let parent = if is_current { Some(self.score) } else { oracle.memory.get(trial.parent) };
+        let parent = if is_current { Some(self.score) } else { request.cache().get(trial.parent) };
         let outcome = score.cmp(&parent.unwrap_or(self.score));
         let is_accepted = match &mut self.phase {
             Phase::Plateau { plateau, .. } => {

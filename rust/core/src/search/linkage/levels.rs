@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::tree::Clusters;
-use crate::evaluation::cache::ByFingerprint;
+use crate::evaluation::ByFingerprint;
 use crate::numeric::points::fingerprint;
 use crate::numeric::random::{Draw, Rng};
 use crate::{Context, Gene, Points};

@@ -1,10 +1,14 @@
-//! One Newton descent from each of some starts, and no more: how sampling looks for modes.
+//! One L-BFGS ascent from each of some starts, and no more. Sampling looks for modes with it.
 
 use serde::{Deserialize, Serialize};
 
 use super::lbfgs::Lbfgs;
 use crate::search::scheduler::{BatchSolver, PolicyContext, RestartPolicy};
 use crate::{Points, Score};
+
+/// A log-density that rises by less than this in three iterations is as good as at its mode: the
+/// density then changes by a tenth of a per cent.
+const NEGLIGIBLE_GAIN: f64 = 1e-3;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Multistart {
@@ -17,26 +21,21 @@ pub struct Multistart {
 impl RestartPolicy for Multistart {
     type Job = Lbfgs;
 
-    fn start(&mut self, scene: &mut PolicyContext) -> Option<Lbfgs> {
+    fn start(&mut self, context: &mut PolicyContext) -> Option<Lbfgs> {
         let start = self.starts.take_front(1);
-        start.rows().next().map(|start| Lbfgs::new(scene.frame.locate(start), scene.batch_size))
+        start.rows().next().map(|start| Lbfgs::new(context.frame.locate(start), context.batch_size))
     }
 
-    fn rounds(job: &mut Lbfgs) -> &mut dyn BatchSolver {
+    fn solver(job: &mut Lbfgs) -> &mut dyn BatchSolver {
         job
     }
 
-    fn review(&mut self, job: &mut Lbfgs, spent: usize, _scene: &mut PolicyContext) -> bool {
-        // A log-density that has all but stopped rising is as good as at its mode.
-        let goes_on = spent > 0 && !job.has_slowed_to(1e-3);
+    fn review(&mut self, job: &mut Lbfgs, spent: usize, _: &mut PolicyContext) -> bool {
+        let goes_on = spent > 0 && !job.has_slowed_to(NEGLIGIBLE_GAIN);
         if !goes_on {
             self.ends.push((job.position.clone(), Score::new(-job.loss)));
         }
         goes_on
-    }
-
-    fn patience(&self, _dimension: u64) -> u64 {
-        u64::MAX
     }
 
     fn optima(&self, _best: Score) -> Vec<(&[f64], Score)> {

@@ -14,8 +14,9 @@ use elites::EliteArchive;
 use serde::{Deserialize, Serialize};
 use solvers::{Detour, HillTest, Sample, Spot, nearest};
 
-use super::es::CmaRounds;
+use super::es::EvolutionStrategy;
 use super::scheduler::{BatchSolver, PolicyContext, RestartPolicy};
+use crate::search::allocator::Allocator;
 use crate::{Score, packed};
 
 /// Summits that fall short are remembered up to this number.
@@ -26,6 +27,8 @@ pub struct Niching {
     /// How far below the best an optimum may lie; by default a millionth of the relief.
     tolerance: Option<f64>,
     capacity: usize,
+    #[serde(default = "allocator")]
+    allocator: Allocator,
     #[serde(default)]
     state: State,
 }
@@ -52,11 +55,8 @@ struct State {
     summits: EliteArchive,
     /// The lowest value met between two summits.
     valley: Option<f64>,
-    /// By kind of start: evaluations, and the optima found.
-    spent: [f64; 4],
-    finds: [f64; 4],
-    /// All evaluations at the last new optimum.
-    found_at: f64,
+    /// The lowest value among the optima that a checkpoint's record gave.
+    recalled: Option<f64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -70,9 +70,15 @@ enum Start {
     Detour,
 }
 
-/// Their shares of the evaluations, until what they find tells them apart.
-const SHARES: [(Start, f64); 4] =
-    [(Start::Seed, 1.0), (Start::Revisit, 3.0), (Start::Hop, 2.0), (Start::Detour, 1.0)];
+const STARTS: [Start; 4] = [Start::Seed, Start::Revisit, Start::Hop, Start::Detour];
+/// Their shares of the evaluations, tuned on CEC 2013. Each new optimum adds this part of its own
+/// share to the kind of start that found it, for good.
+const SHARES: [f64; 4] = [1.0, 3.0, 2.0, 1.0];
+const CREDIT: f64 = 0.25;
+
+fn allocator() -> Allocator {
+    Allocator::new(&SHARES, 1.0)
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Job {
@@ -87,7 +93,7 @@ enum Stage {
     Screening(HillTest, f64),
     Hopping(Sample),
     Detouring(Box<Detour>),
-    Climbing(Box<CmaRounds>),
+    Climbing(Box<EvolutionStrategy>),
     /// Whether a summit is new, and the others that it has been compared with.
     Comparing(HillTest, Vec<Spot>),
 }
@@ -105,7 +111,10 @@ impl Niching {
     /// The lowest score that counts as an optimum.
     fn bar(&self, best: Score) -> Score {
         let tolerance = self.tolerance.unwrap_or(1e-6 * self.relief(best));
-        Score { value: best.value - tolerance - 1e-13 * best.value.abs().min(f64::MAX), ..best }
+        let value = best.value - tolerance - 1e-13 * best.value.abs().min(f64::MAX);
+        // Recalled optima count until the samples have given a scale to judge them by.
+        let recalled = self.state.recalled.filter(|_| self.state.median.is_none());
+        Score { value: recalled.map_or(value, |recalled| recalled.min(value)), ..best }
     }
 
     /// `spread` is how much values vary right around the spot, where that is known.
@@ -136,12 +145,12 @@ impl Niching {
     }
 
     /// Whether a climb has arrived, will fall short, or is about to find a known optimum again.
-    fn is_over(&self, climb: &CmaRounds, best: Score) -> bool {
-        let (bar, run) = (self.bar(best), &climb.run);
+    fn is_over(&self, climb: &EvolutionStrategy, best: Score) -> bool {
+        let (bar, run) = (self.bar(best), climb);
         let reach = run.gaussian.scales().map(|scale| scale * scale).sum::<f64>().sqrt();
 
         let is_known = reach < 0.03 * self.state.spacing.min(0.3) && {
-            let near = nearest(&climb.best, self.state.summits.reaching(bar), 1);
+            let near = nearest(&climb.best_position, self.state.summits.reaching(bar), 1);
             near.first().is_some_and(|(distance, spot)| *distance < reach && spot.score > run.best)
         };
         // In a box far wider than its hills the relief is vast, so the position must settle too.
@@ -150,56 +159,53 @@ impl Niching {
         is_known || has_arrived || climb.trails(bar)
     }
 
-    fn keep(&mut self, test: &HillTest, start: Start, best: Score) {
+    fn keep(&mut self, test: &HillTest, start: Start, context: &mut PolicyContext) {
+        let best = context.incumbent.score;
         self.state.valley = self.state.valley.into_iter().chain(test.floor).reduce(f64::min);
         let (is_optimum, state) = (test.spot.score >= self.bar(best), &mut self.state);
         let is_new =
             state.summits.keep(test.spot.clone(), test.neighbour(), self.capacity + MAX_LESSER);
         if is_new && is_optimum {
-            state.found_at = state.spent.iter().sum();
+            context.has_progressed = true;
             (state.fruitless_evaluations, state.fruitless_climbs) = (0, 0);
-            state.finds[start as usize] += 1.0;
+            self.allocator.reward(start as usize, CREDIT * SHARES[start as usize]);
         }
     }
 }
 
 /// With the usual population, doubled so many times.
-fn climb(from: Vec<f64>, step: f64, doublings: u32, scene: &PolicyContext) -> CmaRounds {
-    let population = CmaRounds::usual_population(from.len()) << doublings;
-    CmaRounds::new(from, step, population, scene.frame)
+fn climb(from: Vec<f64>, step: f64, doublings: u32, context: &PolicyContext) -> EvolutionStrategy {
+    let population = EvolutionStrategy::usual_population(from.len()) << doublings;
+    EvolutionStrategy::cma(from, step, population, context.frame)
 }
 
 impl RestartPolicy for Niching {
     type Job = Job;
 
-    fn start(&mut self, scene: &mut PolicyContext) -> Option<Job> {
-        if scene.record.is_lead {
-            let climb = climb(scene.record.position.clone(), 0.01, 0, scene);
+    fn start(&mut self, context: &mut PolicyContext) -> Option<Job> {
+        if context.incumbent.is_unexplored {
+            let climb = climb(context.incumbent.position.clone(), 0.01, 0, context);
             return Some(Job { stage: Stage::Climbing(climb.into()), start: Start::Seed });
         }
-        let State { spent, finds, epoch, .. } = self.state;
-        let mut shares = SHARES;
-        let lag = |&(start, share): &(Start, f64)| {
-            spent[start as usize] / share / (4.0 + finds[start as usize])
-        };
-        shares.sort_by(|a, b| lag(a).total_cmp(&lag(b)));
-        for (start, _) in shares.into_iter().take_while(|share| epoch > 1 && share.0 != Start::Seed)
+        let (order, epoch) = (self.allocator.order().into_iter(), self.state.epoch);
+        for start in
+            order.map(|arm| STARTS[arm]).take_while(|&start| epoch > 1 && start != Start::Seed)
         {
             let stage = match start {
-                Start::Hop => self.hop(scene),
-                Start::Detour => self.detour(scene),
-                _ => self.revisit(scene).or_else(|| self.look_around(scene)),
+                Start::Hop => self.hop(context),
+                Start::Detour => self.detour(context),
+                _ => self.revisit(context).or_else(|| self.look_around(context)),
             };
             match stage {
                 Some(stage) => return Some(Job { stage, start }),
                 // An attempt that came to nothing has its price, or it would be made every time.
-                None => self.state.spent[start as usize] += seeding::SAMPLE as f64,
+                None => self.allocator.charge(start as usize, seeding::SAMPLE),
             }
         }
-        Some(Job { stage: self.seed(scene), start: Start::Seed })
+        Some(Job { stage: self.seed(context), start: Start::Seed })
     }
 
-    fn rounds(job: &mut Job) -> &mut dyn BatchSolver {
+    fn solver(job: &mut Job) -> &mut dyn BatchSolver {
         match &mut job.stage {
             Stage::Sampling(sample) | Stage::Hopping(sample) => sample,
             Stage::Detouring(detour) => detour.as_mut(),
@@ -208,23 +214,20 @@ impl RestartPolicy for Niching {
         }
     }
 
-    fn review(&mut self, job: &mut Job, spent: usize, scene: &mut PolicyContext) -> bool {
-        let (best, dimension) = (scene.record.score, scene.frame.dimension());
-        self.state.spent[job.start as usize] += spent as f64;
+    fn review(&mut self, job: &mut Job, spent: usize, context: &mut PolicyContext) -> bool {
+        let (best, dimension) = (context.incumbent.score, context.frame.dimension());
+        self.allocator.charge(job.start as usize, spent);
         self.state.fruitless_evaluations += if job.start == Start::Seed { spent } else { 0 };
         job.stage = match &job.stage {
             Stage::Climbing(climb) if spent == 0 || self.is_over(climb, best) => {
-                let spot = Spot { position: climb.best.clone(), score: climb.run.best };
+                let spot = Spot { position: climb.best_position.clone(), score: climb.best };
                 if spot.score.value.is_nan() {
                     return false;
                 }
-                Stage::Comparing(
-                    self.test(spot, Vec::new(), Some(climb.run.spread), best),
-                    Vec::new(),
-                )
+                Stage::Comparing(self.test(spot, Vec::new(), Some(climb.spread), best), Vec::new())
             }
             Stage::Detouring(detour) if spent == 0 || detour.is_over() => {
-                let (position, run) = (detour.climb.best.clone(), &detour.climb.run);
+                let (position, run) = (detour.climb.best_position.clone(), &detour.climb);
                 let score = Score {
                     value: detour.top + run.best.value / detour.weight(&position),
                     ..run.best
@@ -241,12 +244,13 @@ impl RestartPolicy for Niching {
                 let Some(spot) = sample.spots().max_by_key(|spot| spot.score) else { return false };
                 let room = nearest(&spot.position, self.state.summits.all(), 1)[0].0;
                 Stage::Climbing(
-                    climb(spot.position, 0.03 * room / (dimension as f64).sqrt(), 0, scene).into(),
+                    climb(spot.position, 0.03 * room / (dimension as f64).sqrt(), 0, context)
+                        .into(),
                 )
             }
             Stage::Screening(test, step) if test.neighbour().is_none() => {
                 self.state.fruitless_climbs += usize::from(job.start == Start::Seed);
-                Stage::Climbing(climb(test.spot.position.clone(), *step, 0, scene).into())
+                Stage::Climbing(climb(test.spot.position.clone(), *step, 0, context).into())
             }
             Stage::Sampling(sample) => {
                 self.state.samples.extend(sample.spots());
@@ -258,7 +262,7 @@ impl RestartPolicy for Niching {
                 let mut others = nearest(&test.spot.position, summits.all(), 2);
                 others.retain(|(_, other)| seen.iter().all(|old| old.position != other.position));
                 if others.is_empty() || summits.index_of(test.neighbour()).is_some() {
-                    self.keep(test, job.start, best);
+                    self.keep(test, job.start, context);
                     return false;
                 }
                 let seen = seen.iter().chain(others.iter().map(|other| other.1)).cloned().collect();
@@ -269,8 +273,9 @@ impl RestartPolicy for Niching {
         true
     }
 
-    fn patience(&self, dimension: u64) -> u64 {
-        3 * self.state.found_at as u64 + 3000 * dimension
+    fn recall(&mut self, position: Vec<f64>, score: Score) {
+        self.state.recalled = Some(score.value.min(self.state.recalled.unwrap_or(f64::INFINITY)));
+        self.state.summits.keep(Spot { position, score }, None, self.capacity + MAX_LESSER);
     }
 
     fn optima(&self, best: Score) -> Vec<(&[f64], Score)> {

@@ -13,13 +13,13 @@ const SELECTED: f64 = 0.3;
 
 impl Niching {
     /// Screens the next seed, or samples more of the box.
-    pub(super) fn seed(&mut self, scene: &mut PolicyContext) -> Stage {
-        let (state, dimension) = (&self.state, scene.frame.dimension());
+    pub(super) fn seed(&mut self, context: &mut PolicyContext) -> Stage {
+        let (state, dimension) = (&self.state, context.frame.dimension());
         if state.next_seed == state.seeds.len() && state.samples.len() >= self.epoch_size(dimension)
         {
             self.begin_epoch(dimension);
         }
-        self.screen(scene).unwrap_or_else(|| self.sample(scene))
+        self.screen(context).unwrap_or_else(|| self.sample(context))
     }
 
     fn epoch_size(&self, dimension: usize) -> usize {
@@ -30,17 +30,17 @@ impl Niching {
     }
 
     /// The next points of Roberts' additive recurrence, which leaves no large gaps.
-    fn sample(&mut self, scene: &mut PolicyContext) -> Stage {
-        let (state, dimension) = (&mut self.state, scene.frame.dimension());
-        state.shift.resize_with(dimension, || scene.rng.uniform());
+    fn sample(&mut self, context: &mut PolicyContext) -> Stage {
+        let (state, dimension) = (&mut self.state, context.frame.dimension());
+        state.shift.resize_with(dimension, || context.rng.uniform());
         let root = (0..60).fold(2.0_f64, |root, _| (1.0 + root).powf(1.0 / (dimension + 1) as f64));
         let mut positions = Vec::new();
         for index in state.drawn..state.drawn + SAMPLE {
-            let axes = scene.frame.axes().iter().zip(&state.shift).zip(1..);
+            let axes = context.frame.axes().iter().zip(&state.shift).zip(1..);
             positions.extend(axes.map(|((axis, shift), power)| {
                 // In many dimensions the recurrence's neighbouring axes move together.
                 let share = if dimension > 5 {
-                    scene.rng.uniform()
+                    context.rng.uniform()
                 } else {
                     shift + index as f64 * root.powi(-power)
                 };
@@ -65,8 +65,8 @@ impl Niching {
     }
 
     /// The test of the next seed that has no better point right beside it.
-    fn screen(&mut self, scene: &PolicyContext) -> Option<Stage> {
-        let dimension = scene.frame.dimension();
+    fn screen(&mut self, context: &PolicyContext) -> Option<Stage> {
+        let dimension = context.frame.dimension();
         // Ever worse seeds that find nothing new are a poorer bet than a finer sample.
         let (evaluations, climbs) = (self.state.fruitless_evaluations, self.state.fruitless_climbs);
         if climbs >= 12 && evaluations > self.epoch_size(dimension) / 2 {
@@ -85,8 +85,8 @@ impl Niching {
                 (0.3 * distance.min(2.0 * state.spacing) / (dimension as f64).sqrt()).min(0.2);
             let is_shadowed =
                 distance < 0.9 * state.spacing && 20 * state.next_seed > state.seeds.len();
-            let test =
-                (!is_shadowed).then(|| self.test(seed.clone(), better, None, scene.record.score));
+            let test = (!is_shadowed)
+                .then(|| self.test(seed.clone(), better, None, context.incumbent.score));
             self.state.next_seed += 1;
             if let Some(test) = test {
                 return Some(Stage::Screening(test, step));

@@ -3,10 +3,10 @@
 use fearless_simd::Level;
 use serde::{Deserialize, Serialize};
 
-use crate::evaluation::objective::Population;
+use crate::evaluation::Population;
 use crate::numeric::matrix::squared_distance;
 use crate::numeric::random::Rng;
-use crate::search::es::CmaRounds;
+use crate::search::es::EvolutionStrategy;
 use crate::search::scheduler::BatchSolver;
 use crate::space::NormalizedCoordinates;
 use crate::{Points, Score};
@@ -40,7 +40,7 @@ pub struct Sample(pub Population<f64>);
 
 impl Sample {
     pub fn new(positions: Vec<f64>, dimension: usize) -> Self {
-        Self(Population::new(Points::from_genes(positions, dimension)))
+        Self(Population { points: Points::from_genes(positions, dimension), scores: Vec::new() })
     }
 
     pub fn spots(&self) -> impl Iterator<Item = Spot> {
@@ -51,7 +51,7 @@ impl Sample {
 
 impl BatchSolver for Sample {
     fn plan(&mut self, _frame: &NormalizedCoordinates, _level: Level, _rng: &mut Rng) -> usize {
-        self.0.len() - self.0.scores.len()
+        self.0.points.len() - self.0.scores.len()
     }
 
     fn position(&self, index: usize, _frame: &NormalizedCoordinates, position: &mut [f64]) {
@@ -123,7 +123,7 @@ impl BatchSolver for HillTest {
 /// it is to one (deflation). Optima as high as the top stay where they are.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Detour {
-    pub climb: CmaRounds,
+    pub climb: EvolutionStrategy,
     pub known: Vec<Spot>,
     pub top: f64,
     pub power: f64,
@@ -132,7 +132,7 @@ pub struct Detour {
 impl Detour {
     /// Whether it has settled, or is closing in on an optimum, which needs no repulsion.
     pub fn is_over(&self) -> bool {
-        let is_narrow = self.climb.run.gaussian.scales().all(|scale| scale < 0.003);
+        let is_narrow = self.climb.gaussian.scales().all(|scale| scale < 0.003);
         is_narrow || self.climb.trails(Score::new(0.0))
     }
 

@@ -7,18 +7,21 @@ use crate::numeric::random::Draw;
 use crate::search::scheduler::{PolicyContext, RestartPolicy};
 
 impl Niching {
-    pub(super) fn revisit(&mut self, scene: &mut PolicyContext) -> Option<Stage> {
-        let Leader { position, room } = self.state.summits.visit(self.bar(scene.record.score))?;
+    pub(super) fn revisit(&mut self, context: &mut PolicyContext) -> Option<Stage> {
+        let Leader { position, room } =
+            self.state.summits.visit(self.bar(context.incumbent.score))?;
         let width =
-            0.5 * room * 0.05_f64.powf(scene.rng.uniform()) / (position.len() as f64).sqrt();
-        Some(Stage::Climbing(climb(beside(&position, width, scene), 0.3 * width, 1, scene).into()))
+            0.5 * room * 0.05_f64.powf(context.rng.uniform()) / (position.len() as f64).sqrt();
+        Some(Stage::Climbing(
+            climb(beside(&position, width, context), 0.3 * width, 1, context).into(),
+        ))
     }
 
-    pub(super) fn hop(&mut self, scene: &mut PolicyContext) -> Option<Stage> {
-        let (bar, dimension) = (self.bar(scene.record.score), scene.frame.dimension());
+    pub(super) fn hop(&mut self, context: &mut PolicyContext) -> Option<Stage> {
+        let (bar, dimension) = (self.bar(context.incumbent.score), context.frame.dimension());
         let count = self.state.summits.reaching(bar).count();
         let is_among_optima =
-            count > 2 && scene.rng.uniform() < count as f64 / (count as f64 + 20.0);
+            count > 2 && context.rng.uniform() < count as f64 / (count as f64 + 20.0);
         let leader = (!is_among_optima).then(|| self.state.summits.visit(bar)).flatten();
         let summits = &self.state.summits;
         let (origin, guides): (_, Vec<_>) = match &leader {
@@ -27,45 +30,50 @@ impl Niching {
                 (&leader.position, near.into_iter().map(|near| near.1).collect())
             }
             None => (
-                &summits.all().nth(scene.rng.below(count))?.position,
+                &summits.all().nth(context.rng.below(count))?.position,
                 summits.reaching(bar).collect(),
             ),
         };
-        let positions = summits.hops(origin, &guides, scene.frame, scene.rng);
+        let positions = summits.hops(origin, &guides, context.frame, context.rng);
         (!positions.is_empty()).then(|| Stage::Hopping(Sample::new(positions, dimension)))
     }
 
-    pub(super) fn detour(&self, scene: &mut PolicyContext) -> Option<Stage> {
-        let known: Vec<_> =
-            self.state.summits.reaching(self.bar(scene.record.score)).take(64).cloned().collect();
+    pub(super) fn detour(&self, context: &mut PolicyContext) -> Option<Stage> {
+        let known: Vec<_> = self
+            .state
+            .summits
+            .reaching(self.bar(context.incumbent.score))
+            .take(64)
+            .cloned()
+            .collect();
         let top = known
             .first()
             .filter(|top| top.score.is_valid() && top.score.value.is_finite())?
             .score
             .value;
         let room = |start: &Vec<f64>| nearest(start, known.iter(), 1)[0].0;
-        let starts = Vec::from_iter((0..20).map(|_| scene.frame.random(0.0, scene.rng)));
+        let starts = Vec::from_iter((0..20).map(|_| context.frame.random(0.0, context.rng)));
         let start = starts.into_iter().max_by(|a, b| room(a).total_cmp(&room(b)))?;
-        let step = 0.2 * 0.03_f64.powf(scene.rng.uniform());
+        let step = 0.2 * 0.03_f64.powf(context.rng.uniform());
         let (climb, power) = (
-            climb(start, step, (scene.rng.uniform() * 2.5) as u32, scene),
-            1.0 + 0.5 * scene.rng.uniform(),
+            climb(start, step, (context.rng.uniform() * 2.5) as u32, context),
+            1.0 + 0.5 * context.rng.uniform(),
         );
         Some(Stage::Detouring(Detour { climb, known, top, power }.into()))
     }
 
     /// A climb from beside an optimum, for hills that stand closer together than samples do.
-    pub(super) fn look_around(&self, scene: &mut PolicyContext) -> Option<Stage> {
-        let optima = self.optima(scene.record.score);
-        let (centre, _) = optima.get((scene.rng.uniform() * optima.len() as f64) as usize)?;
-        let width = self.state.spacing * 1e-3_f64.powf(scene.rng.uniform());
+    pub(super) fn look_around(&self, context: &mut PolicyContext) -> Option<Stage> {
+        let optima = self.optima(context.incumbent.score);
+        let (centre, _) = optima.get((context.rng.uniform() * optima.len() as f64) as usize)?;
+        let width = self.state.spacing * 1e-3_f64.powf(context.rng.uniform());
         Some(Stage::Climbing(
-            climb(beside(centre, 0.6 * width, scene), 0.1 * width, 0, scene).into(),
+            climb(beside(centre, 0.6 * width, context), 0.1 * width, 0, context).into(),
         ))
     }
 }
 
-fn beside(position: &[f64], width: f64, scene: &mut PolicyContext) -> Vec<f64> {
-    let axes = scene.frame.axes().iter().zip(position);
-    axes.map(|(axis, x)| axis.clamp(x + width * scene.rng.normal())).collect()
+fn beside(position: &[f64], width: f64, context: &mut PolicyContext) -> Vec<f64> {
+    let axes = context.frame.axes().iter().zip(position);
+    axes.map(|(axis, x)| axis.clamp(x + width * context.rng.normal())).collect()
 }

@@ -1,0 +1,119 @@
+"""The core's runner, with one of the four kinds of objective behind it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .. import _core
+from .._types import Array, Data, Floats
+from ..spaces import Space
+from . import outputs
+from .compiled import Compiled
+from .objective import BuiltIn
+from .options import EvaluationOptions, Limits
+from .task import Constraints, Task
+from .trials import PROPOSED
+
+
+def runs_in_core(objective: Any, options: EvaluationOptions) -> bool:
+    """Whether the objective needs no Python. A subclass's own `__call__` does."""
+    return isinstance(objective, Compiled) or (
+        isinstance(objective, BuiltIn)
+        and options.workers is None
+        and objective.__class__.__call__.__module__.startswith("popem.")
+    )
+
+
+#: Stands for the objective of a runner whose user evaluates, through ask and tell.
+BY_HAND = object()
+
+
+class Runner:
+    """`core` evaluates, counts and keeps the trials. This class holds what it needs of Python.
+
+    `retention` says what the trial store keeps: a `log`, a `cache` of some size, a `recent` window.
+    """
+
+    def __init__(
+        self,
+        objective: Any,
+        space: Space,
+        options: EvaluationOptions,
+        limits: Limits,
+        retention: Data,
+        sign: float = 1.0,
+        constraints: Constraints | None = None,
+    ) -> None:
+        self.objective, self.space, self.options, self.sign = objective, space, options, sign
+        self.constraints, self.pool = constraints, None
+        #: Called between slices of work, when the store is fit to be saved.
+        self.tick: Callable[[], None] | None = None
+        if not (objective is BY_HAND or isinstance(objective, Compiled) or callable(objective)):
+            raise TypeError(f"the objective must be callable, not {objective!r:.80}")
+        if options.workers and not isinstance(objective, Compiled):
+            from .pool import Pool
+
+            self.pool = Pool(Task(objective, space, options, constraints), options)
+        self.core = self._new_core(limits, retention)
+
+    def _new_core(self, limits: Limits, retention: Data) -> _core.Runner:
+        objective, space, options = self.objective, self.space, self.options
+        core = _core.Runner(
+            space._layout(), self.sign, retention, limits._asdict(), options.threads
+        )
+        if self.pool:
+            core.use_pool(self.pool)
+        elif runs_in_core(objective, options):
+            self._use_native(core)
+        elif objective is not BY_HAND:
+            is_direct = space._rows_are_points and not (
+                options.args or options.skips_failures or self.constraints
+            )
+            function = objective if is_direct else Task(objective, space, options, self.constraints)
+            core.use_function(function, options.vectorized, outputs)
+        return core
+
+    def _use_native(self, core: _core.Runner) -> None:
+        objective, space, options = self.objective, self.space, self.options
+        if options.args or options.workers:
+            raise ValueError("args and workers are for Python objectives; see data= and threads=")
+        constraints = self.constraints and Task(None, space, options, self.constraints)
+        if isinstance(objective, BuiltIn):
+            return core.use_problem(objective._problem, constraints)
+        if not (space._packed or space._rows_are_points):
+            raise TypeError(f"a Compiled objective needs a space of numbers, not {space!r}")
+        element = "uint8" if space._packed else space._row_dtype
+        if objective._element not in (None, element):
+            raise TypeError(
+                f"points of {space!r} are {element}, but x points to {objective._element}"
+            )
+        layout, is_threaded = space._layout() | {"dtype": element}, (options.threads or 1) > 1
+        core.use_compiled(
+            objective._address, objective._data_address, is_threaded, layout, constraints
+        )
+
+    def evaluate(self, rows: Array, purpose: int = PROPOSED) -> Floats:
+        """The values of the rows; of fewer if a limit comes first."""
+        self.core.submit(rows, purpose, False)
+        return self.finish()
+
+    def finish(self) -> Floats:
+        """Evaluates the oldest open batch as far as the limits allow, and returns its values."""
+        is_over = False
+        while not is_over:
+            is_over = self.core.advance()
+            if self.tick:
+                self.tick()
+        return self.core.release()
+
+    def probe(self, row: Array) -> tuple[float, float]:
+        """A row's value and violation, outside the run's count. The workers must be idle."""
+        core = self._new_core(Limits(None, None), {})
+        core.submit(row[None], PROPOSED, False)
+        while not core.advance():
+            pass
+        trial = core.table("best")
+        return float(trial["values"][0]), float(trial["violations"][0])
+
+    def close(self) -> None:
+        if self.pool:
+            self.pool.close()

@@ -1,0 +1,170 @@
+"""A search as a checkpoint holds it, and how it goes on from one."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .. import methods
+from .._checkpoint.describe import describe, describe_model, restore_model
+from .._checkpoint.saved import Saved, snapshot, stored
+from .._evaluation.runner import BY_HAND
+from .._evaluation.trials import rows_of
+from .._result import HISTORY_ROW, history_of, model_of
+from .._types import Data, Streamed
+from ..models._adapter import Adapter
+from ..spaces import Space
+from ._search import Goal, Inheritance, Search
+
+
+def _identity(space: Space, goal: Goal, method: Any, noisy: Any, constraints: Any) -> Data:
+    """What must be the same for a saved run to be this one, besides its seed and batch size."""
+    return {
+        "task": "find_optima" if goal.archive else "search",
+        "direction": goal.direction,
+        "space": describe(space),
+        "method": describe(methods.resolve(method, space)),
+        "noisy": bool(noisy),
+        "constraints": constraints not in (None, [], ()),
+    }
+
+
+def content(
+    search: Search, is_fitted: bool = True, pack: Callable[[Any], Data] = describe_model
+) -> Data:
+    """The record's model includes an unfinished generation if `is_fitted`. `pack` stores models."""
+    setup, runner, is_by_hand = search.setup, search.runner.core, search.runner.objective is BY_HAND
+    report = search.core.report(is_fitted)
+    progress_at, batches, starts = search.core.position()
+    tables = ["trials", "best", "recent", "remeasured", *["pending"] * is_by_hand]
+    model = model_of(report, setup.model)
+    record = {name: stored(runner.table(name)) for name in tables} | {
+        "counts": runner.counts(),
+        "optima": report.optima(),
+        "history": history_of(report, setup.direction),
+        "model": None if model is None else pack(model),
+        "starts": starts.astype(search.space._core_dtype),
+        "box": {
+            name: np.frombuffer(search.space_data.get(name, b"")) for name in ("origin", "span")
+        },
+        "progress_at": progress_at,
+        "batches": batches,
+        "limits": search.limits._asdict() | {"threads": search.runner.options.threads}
+        if is_by_hand
+        else None,
+    }
+    # The core's snapshot cannot hold a model that lives in Python.
+    is_foreign = isinstance(setup.model, Adapter)
+    current = pack(model_of(search.core.report(False), setup.model)) if is_foreign else None
+    identity = _identity(
+        search.space, search.goal, search.method, search.remeasurement, search.constraints
+    )
+    return {
+        "identity": identity | {"seed": setup.seed, "batch_size": setup.batch_size},
+        "record": record,
+        "snapshot": snapshot(Streamed(search.core.save), model=current),
+    }
+
+
+def resumed(
+    saved: Saved, objective: Any, space: Space, goal: Goal, *more: Any, **keywords: Any
+) -> Search:
+    """A `Search` of these arguments that goes on from `saved`, if that is the same run."""
+    record = saved.record
+    keywords |= {name: saved.settled(name, keywords[name]) for name in ("seed", "batch_size")}
+    saved.check(_identity(space, goal, *map(keywords.get, ("method", "noisy", "constraints"))))
+    inheritance = Inheritance(
+        record["starts"],
+        {name: array.tobytes() for name, array in record["box"].items()},
+        record["model"] and partial(restore_model, record["model"], space=space),
+    )
+    search = Search(objective, space, goal, *more, **keywords, inheritance=inheritance)
+    try:
+        saved.check({"seed": search.setup.seed, "batch_size": search.setup.batch_size})
+        _check_functions(saved, search)
+        _restore(saved, search)
+    except BaseException:
+        search.runner.close()
+        raise
+    return search
+
+
+def _check_functions(saved: Saved, search: Search) -> None:
+    best, runner = saved.record["best"], search.runner
+    if len(best["ids"]) == 0 or math.isnan(best["values"][0]):
+        return
+    row = rows_of(best, search.space, search.space._core_dtype)[0]
+    if runner.objective is not BY_HAND:
+        if search.constraints or not search.remeasurement:
+            saved.check_best(lambda: runner.probe(row), has_value=not search.remeasurement)
+    elif constraints := search.constraints:
+        # An `Output` may have added constraints of its own, which cannot be evaluated here.
+        def violation() -> tuple[float, float]:
+            now = constraints.values(row.astype(search.space._row_dtype))[0]
+            if "inequalities" not in best:
+                return math.nan, _excess(now)
+            before = best["inequalities"][0, len(best["inequalities"][0]) - len(now) :]
+            return math.nan, best["violations"][0] + np.nan_to_num(_excess(now) - _excess(before))
+
+        saved.check_best(violation, has_value=False)
+
+
+def _excess(values: Any) -> float:
+    return float(np.where(np.isnan(values), np.inf, values.clip(0)).sum())
+
+
+def _restore(saved: Saved, search: Search) -> None:
+    record, runner, start = saved.record, search.runner.core, search.setup.model
+    history = record["history"]
+    seconds = float(history["seconds"].max(initial=0))
+
+    def restore(parts: Data) -> None:
+        model = parts["model"] and restore_model(parts["model"], start.model, search.space)
+        search.core.restore(parts["state"], record, seconds)
+        if parts["model"]:
+            adapter = start.holding(model)
+            search.setup = search.setup._replace(model=adapter)
+            runner.use_model(adapter, adapter.layout())
+
+    if is_exact := saved.restored(restore):
+        if saved.journal:
+            runner.recover(saved.journal, False)
+            search.core.catch_up()
+    else:
+        runner.inherit(record)
+        if saved.journal:
+            runner.recover(saved.journal, True)
+        rows = np.zeros(len(history["seconds"]), HISTORY_ROW)
+        for name, column in history.items():
+            rows[name] = column * (search.runner.sign if name in ("best", "mean") else 1)
+        # A model says where to go on. Without one, the optima or the best point do.
+        points = record["optima"] if len(record["optima"]["ids"]) else runner.table("best")
+        recalled = record.get("unfitted") if record["model"] else points
+        search.core.inherit(record | {"recalled": recalled}, rows.tobytes(), seconds)
+    if is_exact and search.runner.objective is BY_HAND and record["limits"] is None:
+        # The user has never seen the points that a run had asked for, so none of them is pending.
+        search.core.abandon()
+
+
+def pickled_content(state: Data) -> Data:
+    """What an `Optimizer`'s pickle holds. One of the first release holds version 1 state."""
+    if "content" in state:
+        return dict(state["content"])
+    from .._checkpoint.version1 import migrated
+
+    keywords, (start, current) = state["keywords"], state["models"]
+    kinds = map(keywords.get, ("method", "noisy", "constraints"))
+    identity = _identity(keywords["space"], Goal(keywords["direction"]), *kinds)
+    identity |= {name: keywords[name] for name in ("seed", "batch_size")}
+    old = {
+        "identity": identity,
+        "state": state["state"],
+        "model": describe(start),
+        "model_state": None,
+    }
+    content = migrated(old | {"limits": keywords})
+    if current is not None:
+        content["record"]["model"] = {"object": current}
+    return content
