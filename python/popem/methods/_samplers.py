@@ -38,23 +38,23 @@ class Sampler(Config, ABC):
     def _serves(cls, space: Space) -> bool:
         return isinstance(space, Reals)
 
-    def _chains(self, space: Space) -> tuple[int, int]:
+    def _chain_counts(self, space: Space) -> tuple[int, int]:
         """The least and the usual number of chains."""
         return 1, _CHAINS
 
-    def _rungs(self, space: Space) -> int:
+    def _temperatures(self, space: Space) -> int:
         """The number of temperatures in each chain."""
         return 1
 
     @abstractmethod
-    def _move(self, space: Space) -> Data:
+    def _kernel(self, space: Space) -> Data:
         """The kernel and its settings, as the core reads them."""
 
 
 class DefaultSampler(Sampler):
     """What `method=None` runs on reals: proposals from a fitted mixture, between local steps."""
 
-    def _move(self, space: Space) -> Data:
+    def _kernel(self, space: Space) -> Data:
         walk = _random_walk(_covariance_kind(space), _JITTER)
         return {"Independent": {"walk": walk, "block": _BLOCK}}
 
@@ -62,42 +62,42 @@ class DefaultSampler(Sampler):
 class Metropolis(Sampler):
     """A Gaussian random walk, with a scale for each variable."""
 
-    def _move(self, space: Space) -> Data:
+    def _kernel(self, space: Space) -> Data:
         return {"Walk": _random_walk("diagonal")}
 
 
 class AdaptiveMetropolis(Sampler):
     """Haario's random walk, shaped by the covariance of the chains so far."""
 
-    def _move(self, space: Space) -> Data:
+    def _kernel(self, space: Space) -> Data:
         return {"Walk": _random_walk(_covariance_kind(space))}
 
 
 class MetropolisGaA(Sampler):
     """A random walk shaped by its accepted steps, as in Gaussian adaptation."""
 
-    def _move(self, space: Space) -> Data:
+    def _kernel(self, space: Space) -> Data:
         return {"Walk": _random_walk("accepted" if space.n <= MAX_FOR_FULL else "diagonal")}
 
 
 class DEMC(Sampler):
     """Ter Braak's steps along the difference of two other chains; it needs many chains."""
 
-    def _chains(self, space: Space) -> tuple[int, int]:
+    def _chain_counts(self, space: Space) -> tuple[int, int]:
         # Differences span the space only if there are more chains than variables.
         return max(4, space.n + 2), max(_DEMC_CHAINS, 2 * space.n + 4)
 
-    def _move(self, space: Space) -> Data:
+    def _kernel(self, space: Space) -> Data:
         return {"Differential": {"uses_past": False, "walk": _random_walk("diagonal")}}
 
 
 class DEMCz(Sampler):
     """Ter Braak and Vrugt's steps along the difference of two points from warm-up."""
 
-    def _chains(self, space: Space) -> tuple[int, int]:
+    def _chain_counts(self, space: Space) -> tuple[int, int]:
         return 2, _CHAINS
 
-    def _move(self, space: Space) -> Data:
+    def _kernel(self, space: Space) -> Data:
         return {"Differential": {"uses_past": True, "walk": _random_walk("diagonal")}}
 
 
@@ -116,16 +116,19 @@ class Evolutionary(Sampler):
     def _serves(cls, space: Space) -> bool:
         return super()._serves(space) or (space._packed and not space._groups)
 
-    def _chains(self, space: Space) -> tuple[int, int]:
+    def _chain_counts(self, space: Space) -> tuple[int, int]:
         return 1, _TEMPERED_CHAINS
 
-    def _rungs(self, space: Space) -> int:
+    def _temperatures(self, space: Space) -> int:
         added = math.ceil((_PER_ROOT_BITS if space._packed else _PER_ROOT_REALS) * space.n**0.5)
         return self.rungs or min(_MAX_TEMPERATURES, _BASE_TEMPERATURES + added)
 
-    def _move(self, space: Space) -> Data:
-        tempering = {"rungs": self._rungs(space), "crossover_rate": self.crossover_rate}
-        return {"Ladder": tempering | {"shape": _covariance_kind(space)}}
+    def _kernel(self, space: Space) -> Data:
+        tempering = {
+            "temperatures": self._temperatures(space),
+            "crossover_rate": self.crossover_rate,
+        }
+        return {"ParallelTempering": tempering | {"shape": _covariance_kind(space)}}
 
 
 class MALA(Sampler):
@@ -133,7 +136,7 @@ class MALA(Sampler):
 
     _needs: tuple[str, ...] = ("gradient",)
 
-    def _move(self, space: Space) -> Data:
+    def _kernel(self, space: Space) -> Data:
         return {"Langevin": {"shape": "diagonal", "is_truncated": False}}
 
 
@@ -142,7 +145,7 @@ class AdaptiveMALA(Sampler):
 
     _needs = ("gradient",)
 
-    def _move(self, space: Space) -> Data:
+    def _kernel(self, space: Space) -> Data:
         return {"Langevin": {"shape": _covariance_kind(space), "is_truncated": True}}
 
 
@@ -151,5 +154,5 @@ class ManifoldMALA(Sampler):
 
     _needs = ("gradient", "metric")
 
-    def _move(self, space: Space) -> Data:
+    def _kernel(self, space: Space) -> Data:
         return {"Langevin": {"shape": "fixed", "is_truncated": False}}

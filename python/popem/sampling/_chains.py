@@ -12,7 +12,7 @@ from .._types import Array, Floats
 MAX_RHAT = 1.01
 #: Diagnostics are NaN below this many draws a chain, so that each half of one has four.
 _MIN_DRAWS = 8
-#: The batches a chain in `rough_ess`. By a rule of thumb they are few, to outlast slow mixing.
+#: The batches a chain in `batch_means_ess`. They are few, so that each outlasts slow mixing.
 _BATCHES = 4
 
 
@@ -97,7 +97,7 @@ class Chains:
         )
 
 
-def rough_ess(draws: Array) -> float:
+def batch_means_ess(draws: Array) -> float:
     """The least effective sample size among variables and their spreads, from batch means.
 
     `draws` is by draw, chain and variable. It takes a fraction of the time of `Chains.ess`, and

@@ -99,7 +99,7 @@ def sample(
         rows = start_rows(x0.x if isinstance(x0, Result) else x0, space, key)
         config = SamplingConfig(
             chains=_chain_count(chains, sampler, space, x0, rows),
-            temperatures=sampler._rungs(space),
+            temperatures=sampler._temperatures(space),
             draws=optional_count("draws", draws),
             warmup=optional_count("warmup", warmup, 0),
             thin=optional_count("thin", thin),
@@ -115,14 +115,14 @@ def sample(
         runner = Runner(log_density, space, options, own_limits, {"cache": CACHE})
         with closing(runner), closing(Progress(progress, max_evals)) as bar:
             runner.core.use_callbacks(None, *derivatives)
-            state = {"space": space._data(rows), "seed": key, "kernel": sampler._move(space)}
+            state = {"space": space._data(rows), "seed": key, "kernel": sampler._kernel(space)}
             controller = WarmupController(_core.Sampler(runner.core, state), runner, config)
             stop = _Run(controller, keeper, bar, callback).finish(sampler, x0, rows)
     return _concluded(controller.verdict or controller.chains(), stop, space, config.ess)
 
 
 def _chain_count(given: Any, sampler: Sampler, space: Space, x0: Any, rows: Array | None) -> int:
-    least, usual = sampler._chains(space)
+    least, usual = sampler._chain_counts(space)
     # Several points are one for each chain, unless they come from a model or a search.
     points = 0 if rows is None or is_model(x0) or isinstance(x0, Result) else len(rows)
     chains = optional_count("chains", given) or (points if points > 1 else usual)

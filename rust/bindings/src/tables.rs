@@ -101,7 +101,8 @@ pub fn to_table<'py, G: Convert>(
         "purposes",
         PyArray1::from_iter(py, trials.tags.iter().map(|it| it.purpose as u8)),
     )?;
-    let columns: [(_, fn(&Details) -> &[f64]); 2] =
+    type Column = fn(&Details) -> &[f64];
+    let columns: [(_, Column); 2] =
         [("inequalities", |it| &it.inequalities), ("equalities", |it| &it.equalities)];
     for (name, column) in columns {
         if let Some(width @ 1..) = trials.details.iter().flatten().map(|it| column(it).len()).max()

@@ -103,7 +103,9 @@ def _pooled_covariance(mixture: GaussianMixture) -> Floats:
     return np.tensordot(mixture.weights, mixture.covariances, 1)
 
 
-def refitted(points: Floats, ess: float, modes: GaussianMixture | None, seed: int) -> Proposals:
+def fit_proposals(
+    points: Floats, ess: float, modes: GaussianMixture | None, seed: int
+) -> Proposals:
     """A proposal fitted to draws whose effective sample size is `ess`.
 
     Several `modes` each keep a component. Without them, transport maps are fitted first.

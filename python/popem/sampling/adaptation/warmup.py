@@ -11,9 +11,9 @@ from ... import _core
 from ..._evaluation.runner import Runner
 from ..._result import Stop
 from ..._types import Array
-from .._chains import Chains, rough_ess
+from .._chains import Chains, batch_means_ess
 from .._diagnostics import diagnose
-from .proposals import Proposals, refitted
+from .proposals import Proposals, fit_proposals
 from .start import Start
 from .state import LAST_RESORT, SEARCH_SHARE, WARMUP_SHARE, AdaptationState, Budget, SamplingConfig
 
@@ -140,7 +140,7 @@ class WarmupController:
         positions, densities, moves = self.core.trace()
         n, chains = positions.shape[1], config.chains
         draws = np.column_stack([positions, densities]).reshape(-1, chains, n + 1)
-        ess = rough_ess(draws) if np.ptp(positions, axis=0).any() else 0.0
+        ess = batch_means_ess(draws) if np.ptp(positions, axis=0).any() else 0.0
         is_ready = ess >= _ESS_A_CHAIN * chains + _ESS_A_VARIABLE * n
         if config.is_default:
             is_ready = self._review_proposals(positions, ess, is_ready, *moves)
@@ -173,7 +173,7 @@ class WarmupController:
             # Chains that have barely moved leave nothing to fit; the old proposals stay.
             with contextlib.suppress(ValueError):
                 self._propose_from(
-                    refitted(positions, 2 * ess, state.modes, state.windows), local_steps
+                    fit_proposals(positions, 2 * ess, state.modes, state.windows), local_steps
                 )
         return False
 

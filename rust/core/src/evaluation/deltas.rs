@@ -11,9 +11,9 @@ pub struct DeltaState {
     #[serde(with = "packed")]
     pub point: Vec<u64>,
     /// The fitness: the objective, signed so that higher is better. Updates accumulate rounding.
-    pub merit: f64,
+    pub fitness: f64,
     /// Multiplies the constraint penalties in `gain`.
-    pub stiffness: f64,
+    pub penalty_factor: f64,
     /// The caches. Each problem says what it keeps in them.
     #[serde(with = "packed")]
     pub sums: Vec<f64>,
@@ -26,13 +26,13 @@ pub struct DeltaState {
 pub struct Incumbent {
     #[serde(with = "packed")]
     pub point: Vec<u64>,
-    pub merit: f64,
+    pub fitness: f64,
 }
 
 pub trait DeltaEvaluation {
     fn variables(&self) -> usize;
 
-    fn start(&self, point: Vec<u64>, stiffness: f64) -> DeltaState;
+    fn start(&self, point: Vec<u64>, penalty_factor: f64) -> DeltaState;
 
     /// The change in fitness from a flip. Under constraints it is the change in a penalized
     /// objective instead, which is milder so that a search can cross infeasible points.
@@ -66,8 +66,8 @@ pub trait DeltaEvaluation {
             if self.gain(state, variable as usize) + temperature * f64::from(noise) > 0.0 {
                 self.flip(state, variable as usize);
                 moved = true;
-                if state.merit > best.merit {
-                    best.merit = state.merit;
+                if state.fitness > best.fitness {
+                    best.fitness = state.fitness;
                     best.point.copy_from_slice(&state.point);
                 }
             }
@@ -77,8 +77,8 @@ pub trait DeltaEvaluation {
 }
 
 impl DeltaState {
-    pub fn peak(&self) -> Incumbent {
-        Incumbent { point: self.point.clone(), merit: self.merit }
+    pub fn incumbent(&self) -> Incumbent {
+        Incumbent { point: self.point.clone(), fitness: self.fitness }
     }
 
     /// Flips the point's bit, and returns 1 if it is now set and -1 if not.

@@ -36,7 +36,7 @@ pub enum Shape {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Tuner {
+pub struct ProposalAdaptation {
     shape: Shape,
     /// The acceptance rate to steer to.
     target: f64,
@@ -45,7 +45,7 @@ pub struct Tuner {
     updates: f64,
 }
 
-impl Tuner {
+impl ProposalAdaptation {
     /// Starts with the standard deviations of `positions` as the proposal's scales.
     pub fn new(shape: Shape, target: f64, positions: &[f64], dimension: usize) -> Self {
         let column = |i: usize| positions[i..].iter().step_by(dimension);

@@ -20,17 +20,17 @@ use crate::{Context, Gene, Points, Result, packed};
 
 registry! {
     #[derive(Serialize)]
-    BitMove: dyn Move<u64> {
-        Ladder(tempering::Ladder),
+    BitKernel: dyn Kernel<u64> {
+        ParallelTempering(tempering::ParallelTempering),
     }
 }
 
 registry! {
     #[derive(Serialize)]
-    FloatMove: dyn Move<f64> {
+    FloatKernel: dyn Kernel<f64> {
         Walk(random_walk::RandomWalk),
         Differential(differential::Differential),
-        Ladder(tempering::Ladder),
+        ParallelTempering(tempering::ParallelTempering),
         Langevin(langevin::Langevin),
         Independent(independent::Independent),
     }
@@ -38,15 +38,15 @@ registry! {
 
 /// Links a kind of population to its registry of moves.
 pub trait Movable: Gene {
-    type AnyMove: DerefMut<Target = dyn Move<Self>> + Serialize + DeserializeOwned + Send + Sync;
+    type AnyKernel: DerefMut<Target = dyn Kernel<Self>> + Serialize + DeserializeOwned + Send + Sync;
 }
 
 impl Movable for u64 {
-    type AnyMove = BitMove;
+    type AnyKernel = BitKernel;
 }
 
 impl Movable for f64 {
-    type AnyMove = FloatMove;
+    type AnyKernel = FloatKernel;
 }
 
 /// The walkers. The first `chains` are the ones reported; any others are hotter copies.
@@ -60,7 +60,7 @@ pub struct Ensemble<G: Gene> {
     pub weights: Vec<Weight>,
     /// The power to which each walker raises the user's density.
     #[serde(with = "packed")]
-    pub powers: Vec<f64>,
+    pub betas: Vec<f64>,
 }
 
 /// The logarithms of the user's density and of the chart's Jacobian, which is never tempered.
@@ -103,13 +103,13 @@ impl<G: Gene> Proposal<G> {
 #[derive(Clone, Copy)]
 pub struct Turn<'a> {
     pub context: Context<'a>,
-    pub chart: &'a UnconstrainingTransform,
+    pub transform: &'a UnconstrainingTransform,
     /// Whether this is warm-up. Afterwards every move is frozen, so none is biased.
     pub is_adapting: bool,
     pub steps_left: u64,
 }
 
-pub trait Move<G: Gene>: Send + Sync {
+pub trait Kernel<G: Gene>: Send + Sync {
     fn propose(&mut self, ensemble: &Ensemble<G>, turn: Turn) -> Result<Proposal<G>>;
 
     /// Completes the corrections once it is known which rows have any density.
@@ -126,7 +126,7 @@ pub trait Move<G: Gene>: Send + Sync {
     fn observe(&mut self, ensemble: &mut Ensemble<G>, accepted: &[bool], turn: Turn);
 
     /// Walkers for each chain.
-    fn rungs(&self) -> usize {
+    fn temperatures(&self) -> usize {
         1
     }
 

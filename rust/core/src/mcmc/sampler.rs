@@ -21,7 +21,7 @@ pub struct Window {
 pub struct Sampler<G: Movable> {
     pub space: Space,
     seed: u64,
-    kernel: G::AnyMove,
+    kernel: G::AnyKernel,
     #[serde(default)]
     pub transform: UnconstrainingTransform,
     #[serde(default)]
@@ -86,16 +86,16 @@ impl<G: Movable> Sampler<G> {
 
     /// Puts each chain, with its hotter copies, at a position of known log-density.
     pub fn start(&mut self, positions: &Points<G>, densities: &[f64]) {
-        let (chains, copies) = (positions.len(), self.kernel.rungs());
+        let (chains, copies) = (positions.len(), self.kernel.temperatures());
         let (_, jacobians) = self.points(positions);
         let weights = densities
             .iter()
             .zip(jacobians)
             .map(|(&density, jacobian)| Weight { density, jacobian });
         let positions = Points::from_genes(positions.genes().repeat(copies), positions.variables());
-        let (weights, powers) =
+        let (weights, betas) =
             (weights.collect::<Vec<_>>().repeat(copies), vec![1.0; chains * copies]);
-        self.ensemble = Ensemble { chains, positions, weights, powers };
+        self.ensemble = Ensemble { chains, positions, weights, betas };
     }
 
     /// Sets the next window. Unless it `continues` the last, its thinning and trace begin afresh.
@@ -224,7 +224,7 @@ impl<G: Movable> Sampler<G> {
                 let (walker, new) = (proposal.walkers[row] as usize, weights[row]);
                 let (old, back) =
                     (ensemble.weights[walker], proposal.departures.get(walker).unwrap_or(&0.0));
-                ensemble.powers[walker] * (new.density - old.density)
+                ensemble.betas[walker] * (new.density - old.density)
                     + (new.jacobian - old.jacobian)
                     + (proposal.corrections[row] + back)
             };
@@ -263,11 +263,11 @@ impl<G: Movable> Sampler<G> {
 
 fn turn<'a, G: Movable>(
     space: &'a Space,
-    chart: &'a UnconstrainingTransform,
+    transform: &'a UnconstrainingTransform,
     window: Window,
     key: Key,
     Runner { cpu, callbacks, .. }: &'a Runner<G>,
 ) -> Turn<'a> {
     let context = Context { space, cpu, callbacks, key };
-    Turn { context, chart, is_adapting: window.is_adapting, steps_left: window.steps }
+    Turn { context, transform, is_adapting: window.is_adapting, steps_left: window.steps }
 }

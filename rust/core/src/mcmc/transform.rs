@@ -120,7 +120,7 @@ impl UnconstrainingTransform {
                     *x = axis.clamp(axis.origin + 0.5);
                 }
             }
-            self.coordinates.place(&inside, point);
+            self.coordinates.denormalize(&inside, point);
             *jacobian += space.logs.iter().map(|&i| point[i as usize]).sum::<f64>();
         }
         space.decode(points.genes_mut());
@@ -133,7 +133,7 @@ impl UnconstrainingTransform {
         }
         let located = points
             .rows()
-            .flat_map(|point| self.coordinates.locate_point(bytemuck::cast_slice(point), space));
+            .flat_map(|point| self.coordinates.normalize_point(bytemuck::cast_slice(point), space));
         let genes =
             located.zip(self.coordinates.axes().iter().cycle()).map(|(x, axis)| preimage(axis, x));
         Points::from_genes(bytemuck::cast_vec(genes.collect()), self.coordinates.dimension())

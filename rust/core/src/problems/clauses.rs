@@ -71,11 +71,11 @@ impl From<ClausesData> for Clauses {
 
 impl Clauses {
     #[inline(always)]
-    fn search_weight(&self, clause: usize, stiffness: f64) -> f64 {
+    fn search_weight(&self, clause: usize, penalty_factor: f64) -> f64 {
         if clause < self.data.soft {
             self.data.weights[clause]
         } else {
-            self.hard_penalty * stiffness
+            self.hard_penalty * penalty_factor
         }
     }
 
@@ -108,7 +108,7 @@ impl Problem for Clauses {
         });
     }
 
-    fn cost_a_row(&self) -> usize {
+    fn nanos_a_row(&self) -> usize {
         2 + self.data.literals.len() / 32
     }
 }
@@ -120,8 +120,8 @@ impl DeltaEvaluation for Clauses {
         self.data.variables
     }
 
-    fn start(&self, point: Vec<u64>, stiffness: f64) -> DeltaState {
-        let (mut sums, mut counts, mut merit) = (vec![0.0; self.variables()], Vec::new(), 0.0);
+    fn start(&self, point: Vec<u64>, penalty_factor: f64) -> DeltaState {
+        let (mut sums, mut counts, mut fitness) = (vec![0.0; self.variables()], Vec::new(), 0.0);
         for (clause, weight) in self.data.weights.iter().enumerate() {
             let is_true =
                 |&&literal: &&u32| bits::get(&point, literal as usize / 2) == (literal & 1 == 1);
@@ -130,13 +130,13 @@ impl DeltaEvaluation for Clauses {
                 true_literals.fold((0, 0), |(n, xor), l| (n + 1, xor ^ (l / 2)));
             counts.extend([count, critical]);
             if count == 0 {
-                merit -= weight;
-                self.add_to_gains(clause, self.search_weight(clause, stiffness), &mut sums);
+                fitness -= weight;
+                self.add_to_gains(clause, self.search_weight(clause, penalty_factor), &mut sums);
             } else if count == 1 {
-                sums[critical as usize] -= self.search_weight(clause, stiffness);
+                sums[critical as usize] -= self.search_weight(clause, penalty_factor);
             }
         }
-        DeltaState { point, merit, stiffness, sums, counts }
+        DeltaState { point, fitness, penalty_factor, sums, counts }
     }
 
     #[inline(always)]
@@ -150,9 +150,9 @@ impl DeltaEvaluation for Clauses {
         let (counts, _) = state.counts.as_chunks_mut::<2>();
         for &clause in self.occurrences.of(now_true) {
             let (clause, [count, critical]) = (clause as usize, &mut counts[clause as usize]);
-            let weight = self.search_weight(clause, state.stiffness);
+            let weight = self.search_weight(clause, state.penalty_factor);
             if *count == 0 {
-                state.merit += self.data.weights[clause];
+                state.fitness += self.data.weights[clause];
                 self.add_to_gains(clause, -weight, gains);
             } else if *count == 1 {
                 gains[*critical as usize] += weight;
@@ -161,10 +161,10 @@ impl DeltaEvaluation for Clauses {
         }
         for &clause in self.occurrences.of(now_true ^ 1) {
             let (clause, [count, critical]) = (clause as usize, &mut counts[clause as usize]);
-            let weight = self.search_weight(clause, state.stiffness);
+            let weight = self.search_weight(clause, state.penalty_factor);
             (*count, *critical) = (*count - 1, *critical ^ variable as u32);
             if *count == 0 {
-                state.merit -= self.data.weights[clause];
+                state.fitness -= self.data.weights[clause];
                 self.add_to_gains(clause, weight, gains);
             } else if *count == 1 {
                 gains[*critical as usize] -= weight;

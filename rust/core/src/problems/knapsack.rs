@@ -84,7 +84,7 @@ impl Problem for Knapsack {
         });
     }
 
-    fn cost_a_row(&self) -> usize {
+    fn nanos_a_row(&self) -> usize {
         2 + self.data.values.len() / 16
     }
 }
@@ -95,11 +95,11 @@ impl DeltaEvaluation for Knapsack {
         self.data.values.len()
     }
 
-    fn start(&self, point: Vec<u64>, stiffness: f64) -> DeltaState {
+    fn start(&self, point: Vec<u64>, penalty_factor: f64) -> DeltaState {
         let total = |amounts: &[f64]| bits::ones(&point).map(|i| amounts[i]).sum::<f64>();
         let sums = vec![total(&self.data.values), total(&self.data.weights)];
-        let merit = self.score_totals(sums[0], sums[1]).value;
-        DeltaState { point, merit, stiffness, sums, counts: vec![] }
+        let fitness = self.score_totals(sums[0], sums[1]).value;
+        DeltaState { point, fitness, penalty_factor, sums, counts: vec![] }
     }
 
     #[inline(always)]
@@ -107,13 +107,14 @@ impl DeltaEvaluation for Knapsack {
         let (direction, excess) = (state.direction(variable), state.sums[1] - self.data.capacity);
         let change = direction * self.data.weights[variable];
         let square_change = change * (2.0 * excess + change);
-        direction * self.reduced_costs[variable] - self.penalty * state.stiffness * square_change
+        direction * self.reduced_costs[variable]
+            - self.penalty * state.penalty_factor * square_change
     }
 
     fn flip(&self, state: &mut DeltaState, variable: usize) {
         let direction = state.toggle(variable);
         state.sums[0] += direction * self.data.values[variable];
         state.sums[1] += direction * self.data.weights[variable];
-        state.merit = self.score_totals(state.sums[0], state.sums[1]).value;
+        state.fitness = self.score_totals(state.sums[0], state.sums[1]).value;
     }
 }

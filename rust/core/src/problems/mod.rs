@@ -40,17 +40,17 @@ pub trait Problem: DeltaEvaluation + Send + Sync {
     fn score(&self, level: Level, rows: &[u64], scores: &mut [Score]);
 
     /// The rough time that scoring one row takes, in nanoseconds.
-    fn cost_a_row(&self) -> usize;
+    fn nanos_a_row(&self) -> usize;
 }
 
 impl Objective<u64> for Arc<AnyProblem> {
     fn grain(&self) -> Grain {
-        Grain::Whole((CALL_NANOS / self.cost_a_row().max(1)).max(64))
+        Grain::Whole((CALL_NANOS / self.nanos_a_row().max(1)).max(64))
     }
 
     fn evaluate(&mut self, rows: &[u64], outputs: &mut Outputs, cpu: &Cpu) -> Result<()> {
         let problem: &dyn Problem = &***self;
-        score_in_blocks(rows, outputs, problem.cost_a_row(), cpu, |rows, scores| {
+        score_in_blocks(rows, outputs, problem.nanos_a_row(), cpu, |rows, scores| {
             problem.score(cpu.simd, rows, scores);
         })
     }

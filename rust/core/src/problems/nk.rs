@@ -62,7 +62,7 @@ impl Problem for Nk {
         score_rows(level, rows, scores, |row| Score::new(self.value(row)));
     }
 
-    fn cost_a_row(&self) -> usize {
+    fn nanos_a_row(&self) -> usize {
         self.data.inputs.len()
     }
 }
@@ -75,7 +75,7 @@ impl DeltaEvaluation for Nk {
 
     fn start(&self, point: Vec<u64>, _stiffness: f64) -> DeltaState {
         let counts = self.entries(&point).map(|entry| entry as u32).collect();
-        DeltaState { merit: self.value(&point), point, counts, ..DeltaState::default() }
+        DeltaState { fitness: self.value(&point), point, counts, ..DeltaState::default() }
     }
 
     #[inline(always)]
@@ -88,7 +88,7 @@ impl DeltaEvaluation for Nk {
     }
 
     fn flip(&self, state: &mut DeltaState, variable: usize) {
-        state.merit += self.gain(state, variable);
+        state.fitness += self.gain(state, variable);
         state.toggle(variable);
         for &(table, bit) in self.readers.of(variable) {
             state.counts[table as usize] ^= bit;

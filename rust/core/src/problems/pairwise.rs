@@ -59,7 +59,7 @@ impl Problem for Pairwise {
         });
     }
 
-    fn cost_a_row(&self) -> usize {
+    fn nanos_a_row(&self) -> usize {
         2 + (self.data.edges.len() + self.data.linear.len()) / 32
     }
 }
@@ -74,8 +74,8 @@ impl DeltaEvaluation for Pairwise {
         let PairwiseData { sign, constant, linear, .. } = &self.data;
         let incident_weight = |i| self.couplings.of(i).iter().map(|edge| edge.1).sum::<f64>() / 2.0;
         let sums = linear.iter().enumerate().map(|(i, weight)| sign * weight + incident_weight(i));
-        let (zeros, merit, sums) = (vec![0; point.len()], sign * constant, sums.collect());
-        let mut state = DeltaState { point: zeros, merit, sums, ..DeltaState::default() };
+        let (zeros, fitness, sums) = (vec![0; point.len()], sign * constant, sums.collect());
+        let mut state = DeltaState { point: zeros, fitness, sums, ..DeltaState::default() };
         bits::ones(&point).for_each(|variable| self.flip(&mut state, variable));
         state
     }
@@ -88,7 +88,7 @@ impl DeltaEvaluation for Pairwise {
     #[inline(always)]
     fn flip(&self, state: &mut DeltaState, variable: usize) {
         let (direction, sums) = (state.toggle(variable), &mut state.sums[..]);
-        state.merit += direction * sums[variable];
+        state.fitness += direction * sums[variable];
         for &(other, coupling) in self.couplings.of(variable) {
             sums[other as usize] -= direction * coupling;
         }

@@ -101,7 +101,7 @@ impl<P: Runs> Problem for P {
         );
     }
 
-    fn cost_a_row(&self) -> usize {
+    fn nanos_a_row(&self) -> usize {
         4 + self.length() / 256
     }
 }
@@ -112,17 +112,17 @@ impl<P: Runs> DeltaEvaluation for P {
     }
 
     fn start(&self, point: Vec<u64>, _stiffness: f64) -> DeltaState {
-        let merit = self.value(|index| point[index]) as f64;
-        DeltaState { point, merit, ..DeltaState::default() }
+        let fitness = self.value(|index| point[index]) as f64;
+        DeltaState { point, fitness, ..DeltaState::default() }
     }
 
     fn gain(&self, state: &DeltaState, variable: usize) -> f64 {
         let change = |index| u64::from(index == variable / 64) << (variable % 64);
-        self.value(|index| state.point[index] ^ change(index)) as f64 - state.merit
+        self.value(|index| state.point[index] ^ change(index)) as f64 - state.fitness
     }
 
     fn flip(&self, state: &mut DeltaState, variable: usize) {
-        state.merit += self.gain(state, variable);
+        state.fitness += self.gain(state, variable);
         state.toggle(variable);
     }
 

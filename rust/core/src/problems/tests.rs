@@ -57,7 +57,7 @@ proptest! {
     fn every_simd_level_scores_as_delta_evaluation_does(blocks in 1..40_usize, rows in 1..140_usize, seed: u64) {
         let points = random_bits(rows, 5 * blocks, seed);
         for (problem, sign, _) in every_problem(5 * blocks, &mut Key::new(seed).rng()) {
-            let fitnesses: Vec<_> = points.rows().map(|row| problem.start(row.to_vec(), 1.0).merit).collect();
+            let fitnesses: Vec<_> = points.rows().map(|row| problem.start(row.to_vec(), 1.0).fitness).collect();
             for cpu in every_cpu() {
                 let mut scores = vec![Score::default(); rows];
                 problem.score(cpu.simd, points.genes(), &mut scores);
@@ -77,8 +77,8 @@ proptest! {
                 problem.flip(&mut state, variable);
                 let fresh = problem.start(state.point.clone(), 4.0);
                 prop_assert_eq!(bits::distance(&before.point, &state.point), 1);
-                prop_assert!((state.merit - fresh.merit).abs() < 1e-9);
-                prop_assert!(!is_exact || (state.merit - before.merit - gain).abs() < 1e-9);
+                prop_assert!((state.fitness - fresh.fitness).abs() < 1e-9);
+                prop_assert!(!is_exact || (state.fitness - before.fitness - gain).abs() < 1e-9);
                 let other = rng.below(variables);
                 prop_assert!((problem.gain(&state, other) - problem.gain(&fresh, other)).abs() < 1e-9);
             }

@@ -22,7 +22,7 @@ impl Problem for OneMax {
         score_rows(level, rows, scores, |row| Score::new(count_ones(row)));
     }
 
-    fn cost_a_row(&self) -> usize {
+    fn nanos_a_row(&self) -> usize {
         2 + self.variables / 512
     }
 }
@@ -33,7 +33,7 @@ impl DeltaEvaluation for OneMax {
     }
 
     fn start(&self, point: Vec<u64>, _stiffness: f64) -> DeltaState {
-        DeltaState { merit: count_ones(&point), point, ..DeltaState::default() }
+        DeltaState { fitness: count_ones(&point), point, ..DeltaState::default() }
     }
 
     fn gain(&self, state: &DeltaState, variable: usize) -> f64 {
@@ -41,7 +41,7 @@ impl DeltaEvaluation for OneMax {
     }
 
     fn flip(&self, state: &mut DeltaState, variable: usize) {
-        state.merit += state.toggle(variable);
+        state.fitness += state.toggle(variable);
     }
 }
 
@@ -78,7 +78,7 @@ impl Problem for Trap {
         score_rows(level, rows, scores, |row| Score::new(self.value(row)));
     }
 
-    fn cost_a_row(&self) -> usize {
+    fn nanos_a_row(&self) -> usize {
         2 + self.variables / self.order
     }
 }
@@ -89,7 +89,7 @@ impl DeltaEvaluation for Trap {
     }
 
     fn start(&self, point: Vec<u64>, _stiffness: f64) -> DeltaState {
-        DeltaState { merit: self.value(&point), point, ..DeltaState::default() }
+        DeltaState { fitness: self.value(&point), point, ..DeltaState::default() }
     }
 
     fn gain(&self, state: &DeltaState, variable: usize) -> f64 {
@@ -99,7 +99,7 @@ impl DeltaEvaluation for Trap {
     }
 
     fn flip(&self, state: &mut DeltaState, variable: usize) {
-        state.merit += self.gain(state, variable);
+        state.fitness += self.gain(state, variable);
         state.toggle(variable);
     }
 

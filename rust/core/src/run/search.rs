@@ -281,7 +281,7 @@ impl<G: Searchable> Search<G> {
         let best = trials.best().map_or(Score::default(), |(_, score)| score);
         let mut points = Points::new(self.space.variables);
         for find in &swept.finds {
-            let score = Score::new(find.merit + DELTA_ROUNDING * find.merit.abs());
+            let score = Score::new(find.fitness + DELTA_ROUNDING * find.fitness.abs());
             if score >= best || self.archive.as_ref().is_some_and(|kept| kept.is_near(score, best))
             {
                 points.push(bytemuck::cast_slice(&find.point));

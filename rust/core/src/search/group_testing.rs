@@ -16,7 +16,7 @@ use crate::numeric::bits;
 use crate::numeric::points::fingerprint;
 use crate::numeric::random::{BernoulliTrials, Draw, Rng};
 use crate::problems::Clauses;
-use crate::surrogates::walsh::Polynomial;
+use crate::surrogates::polynomial::Polynomial;
 use crate::{Gene, Score, Space, packed};
 
 /// The survey may cost this many evaluations a variable, plus a fifth of what the rest has spent.
@@ -398,7 +398,7 @@ impl Survey {
     fn solve(&mut self, rng: &mut Rng) -> Option<GroupTest> {
         let (tolerance, started_at) = (self.tolerance(), self.batches);
         let solver = self.solver.get_or_insert_with(|| Solver {
-            landscape: self.polynomial.landscape(tolerance),
+            landscape: self.polynomial.to_clauses(tolerance),
             search: Reheating::default(),
             best: f64::NEG_INFINITY,
             started_at,
@@ -412,11 +412,11 @@ impl Survey {
             return None;
         }
         let trip = solver.search.advance(&solver.landscape, limit.min(1 << 21) as usize, rng);
-        let find = trip.finds.into_iter().max_by(|a, b| a.merit.total_cmp(&b.merit))?;
-        if find.merit < solver.best - tolerance {
+        let find = trip.finds.into_iter().max_by(|a, b| a.fitness.total_cmp(&b.fitness))?;
+        if find.fitness < solver.best - tolerance {
             return None;
         }
-        solver.best = solver.best.max(find.merit);
+        solver.best = solver.best.max(find.fitness);
         let mut set: Vec<_> = bits::ones(&find.point).map(|variable| variable as u32).collect();
         set.shuffle(rng);
         Some(GroupTest::new(Origin::Optimum, set))

@@ -22,13 +22,13 @@ const MAX_REPEATS: usize = 256;
 /// normalized coordinates.
 pub trait BatchSolver: Send + Sync {
     /// Prepares the next round and returns its size; 0 when the solver is done.
-    fn plan(&mut self, frame: &NormalizedCoordinates, level: Level, rng: &mut Rng) -> usize;
+    fn plan(&mut self, coordinates: &NormalizedCoordinates, level: Level, rng: &mut Rng) -> usize;
 
     /// Writes a position of the round, within the bounds. A whole round may be too large to hold.
-    fn position(&self, index: usize, frame: &NormalizedCoordinates, position: &mut [f64]);
+    fn position(&self, index: usize, coordinates: &NormalizedCoordinates, position: &mut [f64]);
 
     /// Takes the round's scores.
-    fn absorb(&mut self, scores: &[Score], frame: &NormalizedCoordinates, level: Level);
+    fn absorb(&mut self, scores: &[Score], coordinates: &NormalizedCoordinates, level: Level);
 }
 
 /// The best that any solver, or the user, has found. Before that it is the user's first start.
@@ -45,7 +45,7 @@ pub struct Incumbent {
 
 /// What a policy knows when it decides.
 pub struct PolicyContext<'a> {
-    pub frame: &'a NormalizedCoordinates,
+    pub coordinates: &'a NormalizedCoordinates,
     pub incumbent: &'a mut Incumbent,
     pub batch_size: usize,
     pub rng: &'a mut Rng,
@@ -85,7 +85,7 @@ pub struct RestartScheduler<P: RestartPolicy> {
     #[serde(default)]
     start: Points<f64>,
     #[serde(default)]
-    frame: NormalizedCoordinates,
+    coordinates: NormalizedCoordinates,
     /// Earlier jobs get the room in a batch first.
     #[serde(default)]
     rounds: Vec<Round<P>>,
@@ -128,12 +128,12 @@ impl<P: RestartPolicy> Round<P> {
     fn renew(&mut self, policy: &mut P, context: &mut PolicyContext, level: Level) -> bool {
         while self.is_all_asked() && self.waiting.is_empty() {
             if !self.scores.is_empty() {
-                P::solver(&mut self.job).absorb(&self.scores, context.frame, level);
+                P::solver(&mut self.job).absorb(&self.scores, context.coordinates, level);
                 if !policy.review(&mut self.job, self.scores.len(), context) {
                     return false;
                 }
             }
-            let size = P::solver(&mut self.job).plan(context.frame, level, context.rng);
+            let size = P::solver(&mut self.job).plan(context.coordinates, level, context.rng);
             self.scores.resize(size, Score::default());
             self.next = 0;
             if size == 0 && !policy.review(&mut self.job, 0, context) {
@@ -146,10 +146,10 @@ impl<P: RestartPolicy> Round<P> {
 
 impl<P: RestartPolicy> RestartScheduler<P> {
     fn prepare(&mut self, space: &Space) {
-        if self.frame.dimension() == 0 {
-            self.frame = NormalizedCoordinates::new(space);
+        if self.coordinates.dimension() == 0 {
+            self.coordinates = NormalizedCoordinates::new(space);
             if let Some(start) = self.start.rows().next() {
-                self.incumbent.position = self.frame.locate_point(start, space);
+                self.incumbent.position = self.coordinates.normalize_point(start, space);
                 self.incumbent.key = fingerprint(start);
             }
         }
@@ -164,13 +164,13 @@ impl<P: RestartPolicy> Strategy<f64> for RestartScheduler<P> {
     fn ask(&mut self, request: &mut Request<f64>, context: Context) -> Result<()> {
         let (space, mut rng) = (context.space, context.key.rng());
         self.prepare(space);
-        let Self { policy, frame, rounds, incumbent, batch_size, .. } = self;
+        let Self { policy, coordinates, rounds, incumbent, batch_size, .. } = self;
         let (batch_size, has_progressed) = (*batch_size, false);
         let mut known =
-            PolicyContext { frame, incumbent, batch_size, rng: &mut rng, has_progressed };
+            PolicyContext { coordinates, incumbent, batch_size, rng: &mut rng, has_progressed };
         rounds.iter_mut().for_each(|round| round.collect(request.cache()));
         let mut waiting: usize = rounds.iter().map(|round| round.waiting.len()).sum();
-        let mut numbers = vec![0.0; space.variables + frame.dimension()];
+        let mut numbers = vec![0.0; space.variables + coordinates.dimension()];
         let (point, position) = numbers.split_at_mut(space.variables);
         let (mut current, mut repeats) = (0, 0);
         while request.room() > 0 {
@@ -198,8 +198,8 @@ impl<P: RestartPolicy> Strategy<f64> for RestartScheduler<P> {
             }
             let index = round.lost.pop().unwrap_or(round.next);
             round.next = round.next.max(index + 1);
-            P::solver(&mut round.job).position(index, frame, position);
-            frame.place(position, point);
+            P::solver(&mut round.job).position(index, coordinates, position);
+            coordinates.denormalize(position, point);
             space.decode(point);
             let (incumbent, room) = (&known.incumbent, request.room());
             let is_incumbent = *position == *incumbent.position;
@@ -225,10 +225,11 @@ impl<P: RestartPolicy> Strategy<f64> for RestartScheduler<P> {
         self.prepare(space);
         for ((point, score), tag) in trials.population.members().zip(&trials.tags) {
             if tag.purpose == Purpose::Recalled {
-                self.policy.recall(self.frame.locate_point(point, space), score);
+                self.policy.recall(self.coordinates.normalize_point(point, space), score);
             }
             if score > self.incumbent.score {
-                let (position, key) = (self.frame.locate_point(point, space), fingerprint(point));
+                let (position, key) =
+                    (self.coordinates.normalize_point(point, space), fingerprint(point));
                 let is_unexplored = tag.purpose != Purpose::Proposed;
                 self.incumbent = Incumbent { score, position, key, is_unexplored };
             }
@@ -241,7 +242,7 @@ impl<P: RestartPolicy> Strategy<f64> for RestartScheduler<P> {
         let mut optima = Population::new(variables);
         for (position, score) in self.policy.optima(self.incumbent.score) {
             let mut point = vec![0.0; variables];
-            self.frame.place(position, &mut point);
+            self.coordinates.denormalize(position, &mut point);
             context.space.decode(&mut point);
             optima.push(&point, &[score]);
         }

@@ -118,7 +118,7 @@ impl NormalizedCoordinates {
     /// Writes a position's search coordinates. One on a bound is put just beyond it, so that
     /// `Space::decode` clamps it to the exact bound whatever the rounding.
     #[inline]
-    pub fn place(&self, position: &[f64], row: &mut [f64]) {
+    pub fn denormalize(&self, position: &[f64], row: &mut [f64]) {
         if self.axes.len() < row.len() {
             row.copy_from_slice(&self.template);
         }
@@ -129,15 +129,15 @@ impl NormalizedCoordinates {
     }
 
     /// The position of search coordinates.
-    pub fn locate(&self, row: &[f64]) -> Vec<f64> {
+    pub fn normalize(&self, row: &[f64]) -> Vec<f64> {
         self.axes.iter().map(|axis| row[axis.variable as usize] / axis.unit).collect()
     }
 
     /// The position of a point of the space.
-    pub fn locate_point(&self, point: &[f64], space: &Space) -> Vec<f64> {
+    pub fn normalize_point(&self, point: &[f64], space: &Space) -> Vec<f64> {
         let mut row = point.to_vec();
         space.encode(&mut row);
-        self.locate(&row)
+        self.normalize(&row)
     }
 }
 

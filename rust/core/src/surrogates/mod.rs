@@ -1,3 +1,3 @@
 //! Models of the objective that are fitted to trials, and cost next to nothing to search.
 
-pub mod walsh;
+pub mod polynomial;

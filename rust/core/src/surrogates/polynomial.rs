@@ -101,7 +101,7 @@ impl Polynomial {
 
     /// The polynomial as weighted MaxSAT over flips, which has delta evaluation. Each term above
     /// `tolerance` becomes a clause that is unsatisfied when all its variables are flipped.
-    pub fn landscape(&self, tolerance: f64) -> Clauses {
+    pub fn to_clauses(&self, tolerance: f64) -> Clauses {
         let mut data = ClausesData { variables: self.containing.len(), ..ClausesData::default() };
         for term in self.terms.iter().filter(|term| term.coefficient.abs() > tolerance) {
             data.literals.extend(term.variables.iter().map(|variable| 2 * variable));

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::random_walk::RandomWalk;
-use crate::mcmc::{Ensemble, Move, Proposal, Turn};
+use crate::mcmc::{Ensemble, Kernel, Proposal, Turn};
 use crate::numeric::random::Draw;
 use crate::{Points, Result};
 
@@ -29,7 +29,7 @@ impl Differential {
     }
 }
 
-impl Move<f64> for Differential {
+impl Kernel<f64> for Differential {
     fn propose(&mut self, ensemble: &Ensemble<f64>, turn: Turn) -> Result<Proposal<f64>> {
         let (all, dimension) = (&ensemble.positions, ensemble.positions.width());
         self.walk.tuner(all.genes(), dimension);

@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::random_walk::RandomWalk;
-use crate::mcmc::{Ensemble, Move, Proposal, Turn};
+use crate::mcmc::{Ensemble, Kernel, Proposal, Turn};
 use crate::{Points, Result};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub struct Independent {
     covariance: Vec<f64>,
 }
 
-impl Move<f64> for Independent {
+impl Kernel<f64> for Independent {
     fn propose(&mut self, ensemble: &Ensemble<f64>, turn: Turn) -> Result<Proposal<f64>> {
         let (context, current) = (turn.context, &ensemble.positions);
         if !self.covariance.is_empty() {

@@ -4,8 +4,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::callbacks::Function;
-use crate::mcmc::adaptation::{Shape, Tuner};
-use crate::mcmc::{Ensemble, Move, Proposal, Turn, Weight};
+use crate::mcmc::adaptation::{ProposalAdaptation, Shape};
+use crate::mcmc::{Ensemble, Kernel, Proposal, Turn, Weight};
 use crate::numeric::drift;
 use crate::numeric::gaussian::{Draws, Gaussian};
 use crate::numeric::matrix::{Matrix, add_scaled, dot};
@@ -16,7 +16,7 @@ pub struct Langevin {
     shape: Shape,
     is_truncated: bool,
     #[serde(default)]
-    tuner: Option<Tuner>,
+    tuner: Option<ProposalAdaptation>,
     /// At each walker, and at each proposal.
     #[serde(default)]
     terrains: Vec<Terrain>,
@@ -54,7 +54,7 @@ impl Terrain {
 
 fn terrains(positions: &Points<f64>, turn: Turn) -> Result<Vec<Terrain>> {
     let (space, n) = (turn.context.space, turn.context.space.variables);
-    let (points, _) = turn.chart.points(positions, space);
+    let (points, _) = turn.transform.points(positions, space);
     let call = |function: &Option<Function<Points<f64>>>| {
         function.as_ref().filter(|_| !points.is_empty()).map(|f| f(&points)).transpose()
     };
@@ -63,7 +63,7 @@ fn terrains(positions: &Points<f64>, turn: Turn) -> Result<Vec<Terrain>> {
         call(&turn.context.callbacks.metric)?,
     );
     let terrain = |(row, gradient): (usize, &[f64])| {
-        let slopes = turn.chart.slopes(positions.row(row), points.row(row), space);
+        let slopes = turn.transform.slopes(positions.row(row), points.row(row), space);
         let gradient = slopes.iter().map(|&(i, slope, bend)| gradient[i] * slope + bend).collect();
         let Some(metric) = metrics.as_ref().map(|metrics| &metrics[row * n * n..]) else {
             return Ok(Terrain { gradient, factor: None });
@@ -88,14 +88,14 @@ fn terrains(positions: &Points<f64>, turn: Turn) -> Result<Vec<Terrain>> {
     gradients.chunks(n).enumerate().map(terrain).collect()
 }
 
-impl Move<f64> for Langevin {
+impl Kernel<f64> for Langevin {
     fn propose(&mut self, ensemble: &Ensemble<f64>, turn: Turn) -> Result<Proposal<f64>> {
         let (mut positions, level) = (ensemble.positions.clone(), turn.context.cpu.simd);
         if self.terrains.is_empty() {
             self.terrains = terrains(&positions, turn)?;
         }
         let tuner = self.tuner.get_or_insert_with(|| {
-            Tuner::new(self.shape, 0.574, positions.genes(), positions.width())
+            ProposalAdaptation::new(self.shape, 0.574, positions.genes(), positions.width())
         });
         let gaussian = &tuner.gaussian;
         let Draws { mut normals, .. } =
@@ -128,7 +128,7 @@ impl Move<f64> for Langevin {
         weights: &[Weight],
         turn: Turn,
     ) -> Result<()> {
-        let Some(Tuner { gaussian, .. }) = &self.tuner else { return Ok(()) };
+        let Some(ProposalAdaptation { gaussian, .. }) = &self.tuner else { return Ok(()) };
         let has_density = |row: &u32| {
             (weights[*row as usize].density + weights[*row as usize].jacobian).is_finite()
         };

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::mcmc::adaptation::{Shape, Tuner};
-use crate::mcmc::{Ensemble, Move, Proposal, Turn};
+use crate::mcmc::adaptation::{ProposalAdaptation, Shape};
+use crate::mcmc::{Ensemble, Kernel, Proposal, Turn};
 use crate::numeric::gaussian::Draws;
 use crate::numeric::matrix::add_scaled;
 use crate::numeric::random::Draw;
@@ -15,7 +15,7 @@ pub struct RandomWalk {
     /// Each step's size is the tuned one times e^(jitter z), which suits targets of many scales.
     jitter: f64,
     #[serde(default)]
-    tuner: Option<Tuner>,
+    tuner: Option<ProposalAdaptation>,
     #[serde(default)]
     draws: Draws,
 }
@@ -25,13 +25,15 @@ impl RandomWalk {
         Self { shape, jitter: 0.0, tuner: None, draws: Draws::default() }
     }
 
-    pub fn tuner(&mut self, positions: &[f64], dimension: usize) -> &mut Tuner {
+    pub fn tuner(&mut self, positions: &[f64], dimension: usize) -> &mut ProposalAdaptation {
         let target = if self.shape == Shape::Accepted {
             (-1_f64).exp()
         } else {
             0.234 + 0.2 / dimension as f64
         };
-        self.tuner.get_or_insert_with(|| Tuner::new(self.shape, target, positions, dimension))
+        self.tuner.get_or_insert_with(|| {
+            ProposalAdaptation::new(self.shape, target, positions, dimension)
+        })
     }
 
     /// Steps from each of `positions`, at `share` of the tuned size.
@@ -54,7 +56,7 @@ impl RandomWalk {
     }
 }
 
-impl Move<f64> for RandomWalk {
+impl Kernel<f64> for RandomWalk {
     fn propose(&mut self, ensemble: &Ensemble<f64>, turn: Turn) -> Result<Proposal<f64>> {
         let mut positions: Points<f64> = ensemble.positions.clone();
         self.step(positions.genes_mut(), ensemble.positions.width(), 1.0, turn.context);

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::random_walk::RandomWalk;
 use crate::mcmc::adaptation::Shape;
-use crate::mcmc::{Ensemble, Move, Proposal, Turn, accepts};
+use crate::mcmc::{Ensemble, Kernel, Proposal, Turn, accepts};
 use crate::numeric::bits;
 use crate::numeric::random::{BernoulliTrials, Draw};
 use crate::{Gene, Points, Result};
@@ -14,8 +14,8 @@ use crate::{Gene, Points, Result};
 const EXCHANGE_RATE: f64 = 0.35;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Ladder {
-    rungs: usize,
+pub struct ParallelTempering {
+    temperatures: usize,
     /// The share of steps that are crossovers.
     crossover_rate: f64,
     shape: Shape,
@@ -30,11 +30,12 @@ pub struct Ladder {
     is_crossing: bool,
 }
 
-impl Ladder {
+impl ParallelTempering {
     /// The walkers on neighbouring rungs, in pairs that alternate from turn to turn.
     fn pairs(&self, chains: usize) -> impl Iterator<Item = [usize; 2]> + use<> {
-        let rungs = (self.turns % 2 * usize::from(self.rungs > 2)..self.rungs - 1).step_by(2);
-        rungs.flat_map(move |rung| {
+        let temperatures =
+            (self.turns % 2 * usize::from(self.temperatures > 2)..self.temperatures - 1).step_by(2);
+        temperatures.flat_map(move |rung| {
             (rung * chains..).take(chains).map(move |cold| [cold, cold + chains])
         })
     }
@@ -58,13 +59,13 @@ impl Ladder {
     }
 
     fn exchange<G: Gene>(&mut self, ensemble: &mut Ensemble<G>, turn: Turn) {
-        let (Ensemble { chains, positions, weights, powers }, mut rng) =
+        let (Ensemble { chains, positions, weights, betas }, mut rng) =
             (ensemble, turn.context.key.with(1).rng());
         let (width, gain) =
             (positions.width(), 2.0 / (self.turns as f64 + 20.0).powf(0.7) / *chains as f64);
         for [cold, hot] in self.pairs(*chains) {
             let is_accepted = accepts(
-                (powers[cold] - powers[hot]) * (weights[hot].density - weights[cold].density),
+                (betas[cold] - betas[hot]) * (weights[hot].density - weights[cold].density),
                 &mut rng,
             );
             if is_accepted {
@@ -78,16 +79,16 @@ impl Ladder {
             }
         }
         let mut power = 1.0;
-        for (powers, gap) in powers[*chains..].chunks_mut(*chains).zip(&self.gaps) {
+        for (betas, gap) in betas[*chains..].chunks_mut(*chains).zip(&self.gaps) {
             power /= gap.exp().exp();
-            powers.fill(power);
+            betas.fill(power);
         }
     }
 }
 
-impl<G: Gene> Move<G> for Ladder {
+impl<G: Gene> Kernel<G> for ParallelTempering {
     fn propose(&mut self, ensemble: &Ensemble<G>, turn: Turn) -> Result<Proposal<G>> {
-        self.gaps.resize(self.rungs - 1, -0.5);
+        self.gaps.resize(self.temperatures - 1, -0.5);
         let (mut rng, variables) = (turn.context.key.with(0).rng(), ensemble.positions.variables());
         self.is_crossing = variables > 1 && rng.uniform() < self.crossover_rate;
         if self.is_crossing {
@@ -102,10 +103,10 @@ impl<G: Gene> Move<G> for Ladder {
                     .for_each(|_| bits::flip(bytemuck::cast_slice_mut(row), rng.below(variables)));
             }
         } else {
-            self.walks.resize(self.rungs, RandomWalk::new(self.shape));
-            let rungs = bytemuck::cast_slice_mut(positions.genes_mut())
+            self.walks.resize(self.temperatures, RandomWalk::new(self.shape));
+            let temperatures = bytemuck::cast_slice_mut(positions.genes_mut())
                 .chunks_mut(ensemble.chains * variables);
-            for ((walk, rung), index) in self.walks.iter_mut().zip(rungs).zip(2..) {
+            for ((walk, rung), index) in self.walks.iter_mut().zip(temperatures).zip(2..) {
                 walk.step(rung, variables, 1.0, turn.context.with(index));
             }
         }
@@ -114,10 +115,10 @@ impl<G: Gene> Move<G> for Ladder {
 
     fn observe(&mut self, ensemble: &mut Ensemble<G>, accepted: &[bool], turn: Turn) {
         if !self.is_crossing {
-            let rungs = bytemuck::cast_slice(ensemble.positions.genes())
+            let temperatures = bytemuck::cast_slice(ensemble.positions.genes())
                 .chunks(ensemble.chains * ensemble.positions.width());
             for ((walk, rung), accepted) in
-                self.walks.iter_mut().zip(rungs).zip(accepted.chunks(ensemble.chains))
+                self.walks.iter_mut().zip(temperatures).zip(accepted.chunks(ensemble.chains))
             {
                 walk.adapt(rung, accepted, turn);
             }
@@ -126,7 +127,7 @@ impl<G: Gene> Move<G> for Ladder {
         self.turns += 1;
     }
 
-    fn rungs(&self) -> usize {
-        self.rungs
+    fn temperatures(&self) -> usize {
+        self.temperatures
     }
 }

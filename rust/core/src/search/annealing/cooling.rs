@@ -66,10 +66,10 @@ impl Cooling {
         let mut order: Vec<_> = (0..landscape.variables() as u32).collect();
         order.shuffle(rng);
         // Soft constraints are easiest to search across; a stiffer round comes now and then.
-        let stiffness = 4_f64.powi((rng.exponential() as i32).min(12));
-        let walk = landscape.start(start, stiffness);
+        let penalty_factor = 4_f64.powi((rng.exponential() as i32).min(12));
+        let walk = landscape.start(start, penalty_factor);
         Self {
-            best: walk.peak(),
+            best: walk.incumbent(),
             reported: None,
             walk,
             order,
@@ -116,9 +116,9 @@ impl Cooling {
                 temperature = None;
             }
         }
-        let improved = self.reported.replace(self.best.merit) < Some(self.best.merit);
+        let improved = self.reported.replace(self.best.fitness) < Some(self.best.fitness);
         let finds = improved.then(|| self.best.clone()).into_iter().collect();
-        SweepResult { deltas, finds, fitness: self.walk.merit }
+        SweepResult { deltas, finds, fitness: self.walk.fitness }
     }
 
     fn temperature(&self) -> f64 {

@@ -58,26 +58,28 @@ impl Reheating {
         while trip.deltas < limit {
             let mut cooling =
                 self.cooling.take().unwrap_or_else(|| self.next_round(landscape, rng));
-            let record = self.best.as_ref().map_or(f64::NEG_INFINITY, |best| best.merit);
+            let record = self.best.as_ref().map_or(f64::NEG_INFINITY, |best| best.fitness);
             let mut leg = cooling.advance(landscape, limit - trip.deltas, rng);
             if cooling.is_finished() {
                 self.temperatures = self.temperatures.or(cooling.temperatures);
                 leg.finds = vec![cooling.best.clone()];
                 leg.deltas +=
                     self.cross(landscape, &cooling.best.point, limit - trip.deltas - leg.deltas);
-                let best =
-                    self.best.as_ref().filter(|best| best.merit > record.max(cooling.best.merit));
-                leg.finds.extend(best.map(DeltaState::peak));
+                let best = self
+                    .best
+                    .as_ref()
+                    .filter(|best| best.fitness > record.max(cooling.best.fitness));
+                leg.finds.extend(best.map(DeltaState::incumbent));
                 if self
                     .best
                     .as_ref()
-                    .is_some_and(|best| best.merit > record + 1e-12 * best.merit.abs())
+                    .is_some_and(|best| best.fitness > record + 1e-12 * best.fitness.abs())
                 {
                     self.luck = self.luck.map(|luck| 0.7 * luck);
                     self.luck[self.round as usize] += 0.3;
                 }
             } else {
-                leg.finds.retain(|find| find.merit > record);
+                leg.finds.retain(|find| find.fitness > record);
                 self.cooling = Some(cooling);
             }
             let round = self.round as usize;
@@ -144,13 +146,13 @@ impl Reheating {
                 break;
             }
             spent += group.len();
-            let before = fresh.merit;
+            let before = fresh.fitness;
             group.iter().for_each(|&variable| landscape.flip(&mut fresh, variable));
-            if fresh.merit <= before {
+            if fresh.fitness <= before {
                 group.iter().for_each(|&variable| landscape.flip(&mut fresh, variable));
             }
         }
-        if fresh.merit >= best.merit {
+        if fresh.fitness >= best.fitness {
             *best = fresh;
         }
         spent

@@ -87,8 +87,8 @@ enum Solver {
     CoordinateSearch(Box<CoordinateSearch>),
 }
 
-fn is_mixed(frame: &NormalizedCoordinates) -> bool {
-    frame.count_up_to(Kind::Real) < frame.dimension()
+fn is_mixed(coordinates: &NormalizedCoordinates) -> bool {
+    coordinates.count_up_to(Kind::Real) < coordinates.dimension()
 }
 
 fn descent(start: Vec<f64>, context: &PolicyContext) -> Solver {
@@ -96,7 +96,7 @@ fn descent(start: Vec<f64>, context: &PolicyContext) -> Solver {
 }
 
 fn coordinate_search(start: Vec<f64>, context: &mut PolicyContext) -> Solver {
-    Solver::CoordinateSearch(CoordinateSearch::new(start, context.frame, context.rng).into())
+    Solver::CoordinateSearch(CoordinateSearch::new(start, context.coordinates, context.rng).into())
 }
 
 impl Portfolio {
@@ -111,12 +111,12 @@ impl Portfolio {
     }
 
     fn restart(&mut self, restart: Restart, best: Vec<f64>, context: &mut PolicyContext) -> Solver {
-        let PolicyContext { frame, rng, batch_size, .. } = context;
-        let usual = EvolutionStrategy::usual_population(frame.dimension());
+        let PolicyContext { coordinates, rng, batch_size, .. } = context;
+        let usual = EvolutionStrategy::usual_population(coordinates.dimension());
         let widest = ((FIRST_POPULATION * usual as f64 * GROWTH.powi(self.wide_runs)) as usize)
-            .min(MAX_ENTRIES / frame.dimension())
+            .min(MAX_ENTRIES / coordinates.dimension())
             .max(usual);
-        let anywhere = frame.random(RESTART_MARGIN, rng);
+        let anywhere = coordinates.random(RESTART_MARGIN, rng);
         let (mean, sigma, population) = match restart {
             Restart::Wide => {
                 self.wide_runs += 1;
@@ -130,8 +130,8 @@ impl Portfolio {
                 (mean, MAX_NARROW_STEP * NARROW_STEP_RANGE.powf(rng.uniform()), population)
             }
             Restart::Kick => {
-                let (mut start, axis) = (best, rng.below(frame.dimension()));
-                start[axis] = frame.random(0.0, rng)[axis];
+                let (mut start, axis) = (best, rng.below(coordinates.dimension()));
+                start[axis] = coordinates.random(0.0, rng)[axis];
                 return descent(start, context);
             }
             Restart::Descent => return descent(anywhere, context),
@@ -139,7 +139,7 @@ impl Portfolio {
         // A population of whole batches leaves no part of a batch to a less promising job.
         let population =
             (population as usize).next_multiple_of(*batch_size).min(widest.max(4 * usual));
-        Solver::Cma(EvolutionStrategy::cma(mean, sigma, population, frame).into())
+        Solver::Cma(EvolutionStrategy::cma(mean, sigma, population, coordinates).into())
     }
 }
 
@@ -148,11 +148,11 @@ impl RestartPolicy for Portfolio {
 
     fn start(&mut self, context: &mut PolicyContext) -> Option<Job> {
         let best = Some(context.incumbent.position.clone()).filter(|best| !best.is_empty());
-        let best = best.unwrap_or_else(|| context.frame.random(FIRST_MARGIN, context.rng));
+        let best = best.unwrap_or_else(|| context.coordinates.random(FIRST_MARGIN, context.rng));
         let is_unexplored = context.incumbent.is_unexplored;
         let (restart, solver) = if self.jobs_started == 0 || is_unexplored {
             (None, descent(best, context))
-        } else if self.jobs_started == 1 && !is_mixed(context.frame) {
+        } else if self.jobs_started == 1 && !is_mixed(context.coordinates) {
             (None, Solver::BrentStep(BrentStep::new(best).into()))
         } else {
             // Jobs that run side by side are of different kinds, as far as possible.
@@ -176,10 +176,10 @@ impl RestartPolicy for Portfolio {
     fn review(&mut self, job: &mut Job, spent: usize, context: &mut PolicyContext) -> bool {
         let (best, is_opening, is_done) =
             (context.incumbent.score, job.restart.is_none(), spent == 0);
-        let is_mixed = is_mixed(context.frame);
+        let is_mixed = is_mixed(context.coordinates);
         let trails = match &job.solver {
-            Solver::Lbfgs(solver) => solver.trails(best) && (is_mixed || !is_opening),
-            Solver::Cma(solver) => solver.trails(best),
+            Solver::Lbfgs(solver) => solver.cannot_reach(best) && (is_mixed || !is_opening),
+            Solver::Cma(solver) => solver.cannot_reach(best),
             Solver::BrentStep(_) | Solver::CoordinateSearch(_) => false,
         };
         job.restart.inspect(|&restart| self.allocator.charge(restart as usize, spent));

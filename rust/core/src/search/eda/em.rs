@@ -72,7 +72,8 @@ impl Update {
             model.fit(data, self.learning_rate, context.with(1))
         };
         if self.niching > 0 {
-            let pool = replacement::challenge(survivors, generation, self.niching, &mut rng);
+            let pool =
+                replacement::restricted_tournament(survivors, generation, self.niching, &mut rng);
             return fit_to(&pool, &mut rng).map(|()| pool);
         }
         let size = generation.len();

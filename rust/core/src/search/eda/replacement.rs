@@ -24,7 +24,7 @@ pub fn elites<G: Gene>(pool: &Population<G>, count: usize) -> Population<G> {
 
 /// Restricted tournament replacement (Harik): each newcomer challenges the most similar of
 /// `window` random members, so that different good solutions live side by side.
-pub fn challenge<G: Gene>(
+pub fn restricted_tournament<G: Gene>(
     members: &Population<G>,
     newcomers: &Population<G>,
     window: usize,

@@ -48,7 +48,7 @@ pub struct Ipop {
 
 #[derive(Clone, Serialize, Deserialize)]
 struct State {
-    frame: NormalizedCoordinates,
+    coordinates: NormalizedCoordinates,
     run: EvolutionStrategy,
     updates: u64,
     out: VecDeque<Asked>,
@@ -73,20 +73,20 @@ struct Asked {
 }
 
 impl Ipop {
-    fn new_run(&self, mean: Vec<f64>, frame: &NormalizedCoordinates) -> EvolutionStrategy {
-        let shape = (&frame.locate(&self.scales)[..], self.is_diagonal);
-        EvolutionStrategy::new(self.rule.clone(), mean, shape, self.population, frame)
+    fn new_run(&self, mean: Vec<f64>, coordinates: &NormalizedCoordinates) -> EvolutionStrategy {
+        let shape = (&coordinates.normalize(&self.scales)[..], self.is_diagonal);
+        EvolutionStrategy::new(self.rule.clone(), mean, shape, self.population, coordinates)
     }
 
     fn state(&mut self, context: Context) -> &mut State {
         if self.state.is_none() {
-            let frame = NormalizedCoordinates::new(context.space);
-            let mut run = self.new_run(frame.locate(&self.mean), &frame);
+            let coordinates = NormalizedCoordinates::new(context.space);
+            let mut run = self.new_run(coordinates.normalize(&self.mean), &coordinates);
             if let Some(saved) = self.saved.take() {
-                run.gaussian = saved.gaussian(&frame, self.is_diagonal, context.cpu.simd);
+                run.gaussian = saved.gaussian(&coordinates, self.is_diagonal, context.cpu.simd);
             }
             let (out, scores) = Default::default();
-            self.state = Some(State { frame, run, updates: 0, out, scores, champion: None });
+            self.state = Some(State { coordinates, run, updates: 0, out, scores, champion: None });
         }
         self.state.as_mut().expect("it has just been made")
     }
@@ -96,8 +96,8 @@ impl Ipop {
         if self.population * self.growth * context.space.variables.max(16) <= MAX_ENTRIES {
             self.population *= self.growth.max(1);
         }
-        let mean = state.frame.random(RESTART_MARGIN, &mut context.key.with(1).rng());
-        let ended = std::mem::replace(&mut state.run, self.new_run(mean, &state.frame));
+        let mean = state.coordinates.random(RESTART_MARGIN, &mut context.key.with(1).rng());
+        let ended = std::mem::replace(&mut state.run, self.new_run(mean, &state.coordinates));
         if state.champion.as_ref().is_none_or(|champion| ended.best > champion.0) {
             state.champion = Some((ended.best, ended.gaussian));
         }
@@ -122,8 +122,8 @@ impl State {
                 asked.mean.iter().zip(step).map(|(x, y)| x + asked.sigma * y).collect()
             }
             None => {
-                let mut position = self.frame.locate_point(point, space);
-                self.frame.unfold(&mut position);
+                let mut position = self.coordinates.normalize_point(point, space);
+                self.coordinates.unfold(&mut position);
                 position
             }
         };
@@ -137,13 +137,13 @@ impl Strategy<f64> for Ipop {
     }
 
     fn ask(&mut self, request: &mut Request<f64>, context: Context) -> Result<()> {
-        let State { frame, run, out, updates, .. } = self.state(context);
+        let State { coordinates, run, out, updates, .. } = self.state(context);
         let (untold, first_id, mut points) = (request.room(), request.next_id(), request.buffer());
         let draws = run.gaussian.draw(untold, context.cpu.simd, &mut context.key.rng());
         let mut position = run.gaussian.mean.clone();
         for (point, step) in points.rows_mut().zip(draws.steps.rows()) {
-            run.fold_step(step, frame, &mut position);
-            frame.place(&position, point);
+            run.fold_step(step, coordinates, &mut position);
+            coordinates.denormalize(&position, point);
         }
         context.space.decode(points.genes_mut());
         request.extend(points);
@@ -192,10 +192,10 @@ impl Strategy<f64> for Ipop {
     }
 
     fn findings(&mut self, _: Option<&Population<f64>>, context: Context) -> Result<Findings<f64>> {
-        let State { run, champion, frame, .. } = self.state(context);
+        let State { run, champion, coordinates, .. } = self.state(context);
         let champion = champion.as_ref().filter(|champion| champion.0 >= run.best);
         let gaussian = champion.map_or(&run.gaussian, |champion| &champion.1);
-        let gaussian = Some(Moments::of(gaussian, frame, context.space.variables));
+        let gaussian = Some(Moments::of(gaussian, coordinates, context.space.variables));
         Ok(Findings { gaussian, ..Findings::default() })
     }
 }

@@ -116,13 +116,13 @@ impl EvolutionStrategy {
         mut mean: Vec<f64>,
         (scales, is_diagonal): (&[f64], bool),
         population: usize,
-        frame: &NormalizedCoordinates,
+        coordinates: &NormalizedCoordinates,
     ) -> Self {
-        let (best_position, ordered) = (mean.clone(), frame.count_up_to(Kind::Ordered));
+        let (best_position, ordered) = (mean.clone(), coordinates.count_up_to(Kind::Ordered));
         let trust = (1.0 - OPTION_DOUBT * scales[0]).max(0.0);
-        let categorical = Categorical::new(&frame.axes()[ordered..], &mean[ordered..], trust);
+        let categorical = Categorical::new(&coordinates.axes()[ordered..], &mean[ordered..], trust);
         mean.truncate(scales.len());
-        frame.unfold(&mut mean);
+        coordinates.unfold(&mut mean);
         Self {
             gaussian: Gaussian::new(mean, scales, is_diagonal),
             categorical,
@@ -145,26 +145,26 @@ impl EvolutionStrategy {
         mean: Vec<f64>,
         sigma: f64,
         population: usize,
-        frame: &NormalizedCoordinates,
+        coordinates: &NormalizedCoordinates,
     ) -> Self {
         // With nothing but unordered variables, the first axis carries an idle Gaussian.
-        let scales = vec![sigma; frame.count_up_to(Kind::Ordered).max(1)];
+        let scales = vec![sigma; coordinates.count_up_to(Kind::Ordered).max(1)];
         let shape = (&scales[..], scales.len() > MAX_FOR_FULL);
-        Self::new(Cma::default().into(), mean, shape, population, frame)
+        Self::new(Cma::default().into(), mean, shape, population, coordinates)
     }
 
     /// Whether the values vary so little that the run cannot be expected to reach `goal`.
-    pub fn trails(&self, goal: Score) -> bool {
+    pub fn cannot_reach(&self, goal: Score) -> bool {
         let is_measured = self.best.is_valid() && goal.is_valid() && self.spread > 0.0;
         is_measured && self.spread < HOPELESS_SPREAD * (goal.value - self.best.value)
     }
 
     /// The position of one of the Gaussian's steps, folded into the bounds.
     #[inline]
-    fn fold_step(&self, step: &[f64], frame: &NormalizedCoordinates, position: &mut [f64]) {
+    fn fold_step(&self, step: &[f64], coordinates: &NormalizedCoordinates, position: &mut [f64]) {
         let numbers = &mut position[..step.len()];
         self.gaussian.position(step, numbers);
-        frame.fold(numbers);
+        coordinates.fold(numbers);
     }
 
     /// Learns from the scores of `draws`.
@@ -217,7 +217,7 @@ impl EvolutionStrategy {
 }
 
 impl BatchSolver for EvolutionStrategy {
-    fn plan(&mut self, frame: &NormalizedCoordinates, level: Level, rng: &mut Rng) -> usize {
+    fn plan(&mut self, coordinates: &NormalizedCoordinates, level: Level, rng: &mut Rng) -> usize {
         if self.is_done {
             return 0;
         }
@@ -226,25 +226,25 @@ impl BatchSolver for EvolutionStrategy {
             self.population = self.population * 3 / 4;
         }
         // An integer keeps enough spread to try its neighbours now and then (CMA-ES with margin).
-        let integers = frame.count_up_to(Kind::Real)..frame.count_up_to(Kind::Ordered);
+        let integers = coordinates.count_up_to(Kind::Real)..coordinates.count_up_to(Kind::Ordered);
         let least = 0.5 / (2.0 * (4.0 * integers.len() as f64).ln()).sqrt();
-        self.gaussian.widen(integers.map(|i| (i, least / frame.axes()[i].unit)), level);
+        self.gaussian.widen(integers.map(|i| (i, least / coordinates.axes()[i].unit)), level);
         self.categorical.draw(self.population, rng);
         self.draws = self.gaussian.draw(self.population, level, rng);
         self.population
     }
 
-    fn position(&self, index: usize, frame: &NormalizedCoordinates, position: &mut [f64]) {
-        let ordered = frame.count_up_to(Kind::Ordered);
-        self.fold_step(self.draws.steps.row(index), frame, position);
-        self.categorical.write(index, &frame.axes()[ordered..], &mut position[ordered..]);
+    fn position(&self, index: usize, coordinates: &NormalizedCoordinates, position: &mut [f64]) {
+        let ordered = coordinates.count_up_to(Kind::Ordered);
+        self.fold_step(self.draws.steps.row(index), coordinates, position);
+        self.categorical.write(index, &coordinates.axes()[ordered..], &mut position[ordered..]);
     }
 
-    fn absorb(&mut self, scores: &[Score], frame: &NormalizedCoordinates, level: Level) {
+    fn absorb(&mut self, scores: &[Score], coordinates: &NormalizedCoordinates, level: Level) {
         let top = (0..scores.len()).max_by_key(|&row| scores[row]);
         if let Some(top) = top.filter(|&top| scores[top] > self.best) {
             let mut position = std::mem::take(&mut self.best_position);
-            self.position(top, frame, &mut position);
+            self.position(top, coordinates, &mut position);
             self.best_position = position;
         }
         self.update(scores, level);

@@ -18,14 +18,14 @@ pub struct Moments {
 }
 
 impl Moments {
-    pub fn of(gaussian: &Gaussian, frame: &NormalizedCoordinates, variables: usize) -> Self {
+    pub fn of(gaussian: &Gaussian, coordinates: &NormalizedCoordinates, variables: usize) -> Self {
         let (mut centre, mut mean) = (gaussian.mean.clone(), vec![0.0; variables]);
-        frame.fold(&mut centre);
-        frame.place(&centre, &mut mean);
+        coordinates.fold(&mut centre);
+        coordinates.denormalize(&centre, &mut mean);
         let stride = if gaussian.is_diagonal() { 0 } else { variables };
         let mut covariance = vec![0.0; variables * stride.max(1)];
-        for (i, a) in frame.axes().iter().enumerate() {
-            for (j, b) in frame.axes().iter().enumerate().skip(i).take(stride.max(1)) {
+        for (i, a) in coordinates.axes().iter().enumerate() {
+            for (j, b) in coordinates.axes().iter().enumerate().skip(i).take(stride.max(1)) {
                 let entry = gaussian.covariance(i, j)
                     * (gaussian.sigma * a.unit)
                     * (gaussian.sigma * b.unit);
@@ -39,7 +39,7 @@ impl Moments {
     /// The inverse of `of`. If rounding has spoiled the correlations, only the variances are used.
     pub fn gaussian(
         &self,
-        frame: &NormalizedCoordinates,
+        coordinates: &NormalizedCoordinates,
         is_diagonal: bool,
         level: Level,
     ) -> Gaussian {
@@ -47,8 +47,8 @@ impl Moments {
         let entry = |a: &Axis, b: &Axis| {
             self.covariance[a.variable() * stride + b.variable()] / a.unit / b.unit
         };
-        let (mut mean, axes) = (frame.locate(&self.mean), frame.axes());
-        frame.unfold(&mut mean);
+        let (mut mean, axes) = (coordinates.normalize(&self.mean), coordinates.axes());
+        coordinates.unfold(&mut mean);
         let scales: Vec<_> = axes.iter().map(|axis| entry(axis, axis).sqrt()).collect();
         let mut gaussian = Gaussian::new(mean, &scales, is_diagonal);
         if stride > 0 && !is_diagonal {

@@ -88,7 +88,7 @@ impl Lbfgs {
     }
 
     /// Whether the search has slowed too much to be expected to reach `incumbent`.
-    pub fn trails(&self, incumbent: Score) -> bool {
+    pub fn cannot_reach(&self, incumbent: Score) -> bool {
         self.has_slowed_to(MIN_PROGRESS * (self.loss - loss(incumbent)))
     }
 

@@ -23,7 +23,10 @@ impl RestartPolicy for Multistart {
 
     fn start(&mut self, context: &mut PolicyContext) -> Option<Lbfgs> {
         let start = self.starts.take_front(1);
-        start.rows().next().map(|start| Lbfgs::new(context.frame.locate(start), context.batch_size))
+        start
+            .rows()
+            .next()
+            .map(|start| Lbfgs::new(context.coordinates.normalize(start), context.batch_size))
     }
 
     fn solver(job: &mut Lbfgs) -> &mut dyn BatchSolver {

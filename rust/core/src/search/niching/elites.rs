@@ -100,7 +100,7 @@ impl EliteArchive {
         &self,
         origin: &[f64],
         guides: &[&Spot],
-        frame: &NormalizedCoordinates,
+        coordinates: &NormalizedCoordinates,
         rng: &mut Rng,
     ) -> Vec<f64> {
         let mut positions = Vec::new();
@@ -113,7 +113,8 @@ impl EliteArchive {
             };
             let position: Vec<_> = origin.iter().enumerate().map(hop).collect();
             let length = squared_distance(&position, origin).sqrt();
-            let is_inside = frame.axes().iter().zip(&position).all(|(axis, &x)| axis.clamp(x) == x);
+            let is_inside =
+                coordinates.axes().iter().zip(&position).all(|(axis, &x)| axis.clamp(x) == x);
             let is_new =
                 || nearest(&position, self.all(), 1).iter().all(|near| near.0 > 0.02 * length);
             if is_inside && is_new() && positions.len() < HOPS * origin.len() {

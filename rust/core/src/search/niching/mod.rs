@@ -156,7 +156,7 @@ impl Niching {
         // In a box far wider than its hills the relief is vast, so the position must settle too.
         let has_arrived =
             run.spread > 0.0 && run.spread < 1e-10 * self.relief(best) && reach < 1e-7;
-        is_known || has_arrived || climb.trails(bar)
+        is_known || has_arrived || climb.cannot_reach(bar)
     }
 
     fn keep(&mut self, test: &HillTest, start: Start, context: &mut PolicyContext) {
@@ -176,7 +176,7 @@ impl Niching {
 /// With the usual population, doubled so many times.
 fn climb(from: Vec<f64>, step: f64, doublings: u32, context: &PolicyContext) -> EvolutionStrategy {
     let population = EvolutionStrategy::usual_population(from.len()) << doublings;
-    EvolutionStrategy::cma(from, step, population, context.frame)
+    EvolutionStrategy::cma(from, step, population, context.coordinates)
 }
 
 impl RestartPolicy for Niching {
@@ -215,7 +215,7 @@ impl RestartPolicy for Niching {
     }
 
     fn review(&mut self, job: &mut Job, spent: usize, context: &mut PolicyContext) -> bool {
-        let (best, dimension) = (context.incumbent.score, context.frame.dimension());
+        let (best, dimension) = (context.incumbent.score, context.coordinates.dimension());
         self.allocator.charge(job.start as usize, spent);
         self.state.fruitless_evaluations += if job.start == Start::Seed { spent } else { 0 };
         job.stage = match &job.stage {

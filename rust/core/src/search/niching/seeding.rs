@@ -14,7 +14,7 @@ const SELECTED: f64 = 0.3;
 impl Niching {
     /// Screens the next seed, or samples more of the box.
     pub(super) fn seed(&mut self, context: &mut PolicyContext) -> Stage {
-        let (state, dimension) = (&self.state, context.frame.dimension());
+        let (state, dimension) = (&self.state, context.coordinates.dimension());
         if state.next_seed == state.seeds.len() && state.samples.len() >= self.epoch_size(dimension)
         {
             self.begin_epoch(dimension);
@@ -31,12 +31,12 @@ impl Niching {
 
     /// The next points of Roberts' additive recurrence, which leaves no large gaps.
     fn sample(&mut self, context: &mut PolicyContext) -> Stage {
-        let (state, dimension) = (&mut self.state, context.frame.dimension());
+        let (state, dimension) = (&mut self.state, context.coordinates.dimension());
         state.shift.resize_with(dimension, || context.rng.uniform());
         let root = (0..60).fold(2.0_f64, |root, _| (1.0 + root).powf(1.0 / (dimension + 1) as f64));
         let mut positions = Vec::new();
         for index in state.drawn..state.drawn + SAMPLE {
-            let axes = context.frame.axes().iter().zip(&state.shift).zip(1..);
+            let axes = context.coordinates.axes().iter().zip(&state.shift).zip(1..);
             positions.extend(axes.map(|((axis, shift), power)| {
                 // In many dimensions the recurrence's neighbouring axes move together.
                 let share = if dimension > 5 {
@@ -66,7 +66,7 @@ impl Niching {
 
     /// The test of the next seed that has no better point right beside it.
     fn screen(&mut self, context: &PolicyContext) -> Option<Stage> {
-        let dimension = context.frame.dimension();
+        let dimension = context.coordinates.dimension();
         // Ever worse seeds that find nothing new are a poorer bet than a finer sample.
         let (evaluations, climbs) = (self.state.fruitless_evaluations, self.state.fruitless_climbs);
         if climbs >= 12 && evaluations > self.epoch_size(dimension) / 2 {

@@ -133,7 +133,7 @@ impl Detour {
     /// Whether it has settled, or is closing in on an optimum, which needs no repulsion.
     pub fn is_over(&self) -> bool {
         let is_narrow = self.climb.gaussian.scales().all(|scale| scale < 0.003);
-        is_narrow || self.climb.trails(Score::new(0.0))
+        is_narrow || self.climb.cannot_reach(Score::new(0.0))
     }
 
     pub fn weight(&self, position: &[f64]) -> f64 {
@@ -143,21 +143,21 @@ impl Detour {
 }
 
 impl BatchSolver for Detour {
-    fn plan(&mut self, frame: &NormalizedCoordinates, level: Level, rng: &mut Rng) -> usize {
-        self.climb.plan(frame, level, rng)
+    fn plan(&mut self, coordinates: &NormalizedCoordinates, level: Level, rng: &mut Rng) -> usize {
+        self.climb.plan(coordinates, level, rng)
     }
 
-    fn position(&self, index: usize, frame: &NormalizedCoordinates, position: &mut [f64]) {
-        self.climb.position(index, frame, position);
+    fn position(&self, index: usize, coordinates: &NormalizedCoordinates, position: &mut [f64]) {
+        self.climb.position(index, coordinates, position);
     }
 
-    fn absorb(&mut self, scores: &[Score], frame: &NormalizedCoordinates, level: Level) {
-        let mut position = vec![0.0; frame.dimension()];
+    fn absorb(&mut self, scores: &[Score], coordinates: &NormalizedCoordinates, level: Level) {
+        let mut position = vec![0.0; coordinates.dimension()];
         let deflated = scores.iter().enumerate().map(|(index, &score)| {
-            self.position(index, frame, &mut position);
+            self.position(index, coordinates, &mut position);
             Score { value: (score.value - self.top) * self.weight(&position), ..score }
         });
         let deflated: Vec<_> = deflated.collect();
-        self.climb.absorb(&deflated, frame, level);
+        self.climb.absorb(&deflated, coordinates, level);
     }
 }

@@ -18,7 +18,7 @@ impl Niching {
     }
 
     pub(super) fn hop(&mut self, context: &mut PolicyContext) -> Option<Stage> {
-        let (bar, dimension) = (self.bar(context.incumbent.score), context.frame.dimension());
+        let (bar, dimension) = (self.bar(context.incumbent.score), context.coordinates.dimension());
         let count = self.state.summits.reaching(bar).count();
         let is_among_optima =
             count > 2 && context.rng.uniform() < count as f64 / (count as f64 + 20.0);
@@ -34,7 +34,7 @@ impl Niching {
                 summits.reaching(bar).collect(),
             ),
         };
-        let positions = summits.hops(origin, &guides, context.frame, context.rng);
+        let positions = summits.hops(origin, &guides, context.coordinates, context.rng);
         (!positions.is_empty()).then(|| Stage::Hopping(Sample::new(positions, dimension)))
     }
 
@@ -52,7 +52,7 @@ impl Niching {
             .score
             .value;
         let room = |start: &Vec<f64>| nearest(start, known.iter(), 1)[0].0;
-        let starts = Vec::from_iter((0..20).map(|_| context.frame.random(0.0, context.rng)));
+        let starts = Vec::from_iter((0..20).map(|_| context.coordinates.random(0.0, context.rng)));
         let start = starts.into_iter().max_by(|a, b| room(a).total_cmp(&room(b)))?;
         let step = 0.2 * 0.03_f64.powf(context.rng.uniform());
         let (climb, power) = (
@@ -74,6 +74,6 @@ impl Niching {
 }
 
 fn beside(position: &[f64], width: f64, context: &mut PolicyContext) -> Vec<f64> {
-    let axes = context.frame.axes().iter().zip(position);
+    let axes = context.coordinates.axes().iter().zip(position);
     axes.map(|(axis, x)| axis.clamp(x + width * context.rng.normal())).collect()
 }
