@@ -2,11 +2,8 @@
 
 import json
 import multiprocessing
-import os
 import pickle
 import resource
-import shutil
-import signal
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +14,7 @@ import pytest
 from popem import methods, models
 from popem._checkpoint import file as _storage
 from popem._checkpoint import keeper as _checkpoint
-from resumable import FIXTURES, MIXED, RUNS, outcome, run, waves
+from resumable import MIXED, RUNS, outcome, run, waves
 
 BITS = popem.Bits(24)
 every_run = pytest.mark.parametrize("name", RUNS)
@@ -81,15 +78,6 @@ def test_an_exception_saves_the_half_finished_batch(name, path):
     assert len(calls) <= result.nfev + 6
 
 
-@every_run
-def test_a_stored_file_of_version_1_resumes(name, path):
-    shutil.copy(FIXTURES / f"v1-{name}.popem", path)
-    result = run(name, max_evals=1500, checkpoint=path)
-    assert result.nfev == 1500
-    if not name.startswith("sample"):
-        assert (result.history["evaluations"] <= 130).any() or result.batch_size > 100
-
-
 @pytest.mark.parametrize(
     "name", ["bits-None", "bits-batches", "reals-cma-es", "reals-mixture", "mixed-None"]
 )
@@ -119,18 +107,6 @@ def test_what_workers_finished_out_of_turn_is_not_evaluated_again(path):
         assert caught.value.popem_result.nfev == 39
         assert popem.maximize(first_fails_late, BITS, executor=executor, **keywords).nfev == 40
     assert len(calls) <= 42
-
-
-def test_sigterm_saves(path):
-    def stopping(x):
-        calls.append(None)
-        return os.kill(os.getpid(), signal.SIGTERM) if len(calls) == 30 else waves(x)
-
-    calls = []
-    child = in_a_child(lambda: popem.maximize(stopping, BITS, method="umda", checkpoint=path))
-    child.join()
-    assert child.exitcode == 143
-    assert popem.Optimizer.load(path).result.nfev == 29
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(path):

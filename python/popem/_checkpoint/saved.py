@@ -86,10 +86,19 @@ class Saved:
             if not is_same(before := self.identity.get(name), now):
                 raise self.refusal(f"its {name} is {before!r:.300}, not {now!r:.300}")
 
-    def check_best(self, probe: Callable[[], tuple[float, float]], has_value: bool = True) -> None:
-        """Refuses a run whose best point now gets another value or violation from `probe`."""
-        best, fresh = self.record["best"], [probe()]
-        stored_outputs = float(best["values"][0]), float(best["violations"][0])
+    def witness(self) -> Table | None:
+        """A trial with a finite value, by which to tell whether the functions are still the same."""
+        for table in self.record.get("best"), self.journal:
+            if table and len(rows := np.flatnonzero(np.isfinite(table["values"]))):
+                return {name: column[rows[0] :][:1] for name, column in table.items()}
+        return None
+
+    def check_outputs(
+        self, witness: Table, probe: Callable[[], tuple[float, float]], has_value: bool = True
+    ) -> None:
+        """Refuses a run if `probe` now gives the witness another value or violation."""
+        fresh = [probe()]
+        stored_outputs = float(witness["values"][0]), float(witness["violations"][0])
         for index in range(0 if has_value else 1, 2):
             before = stored_outputs[index]
             while not _is_explained(before, now := [outputs[index] for outputs in fresh], index):

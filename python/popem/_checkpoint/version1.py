@@ -156,7 +156,10 @@ class _Search:
         if tally["evaluations"]:
             values = self.batch(*self.state["in_flight"][:1])[1][:, 0]
             count = tally["count"] + (~np.isnan(values)).sum()
-            mean = (tally["sum"] + np.nansum(values)) / count if count else np.nan
+            # It was summed in four lanes, which decides the last digit.
+            lanes = np.pad(values, (0, 4 - len(values) % 4)).reshape(-1, 4)
+            total = np.nancumsum(lanes, axis=0)[-1].cumsum()[-1]
+            mean = (tally["sum"] + total) / count if count else np.nan
             so_far = progress["evaluations"], progress["seconds"], progress["best"]["value"]
             last = (progress["generations"] + 1, *so_far, mean, tally["improved"])
         if last:

@@ -92,13 +92,13 @@ def resumed(
 
 
 def _check_functions(saved: Saved, search: Search) -> None:
-    best, runner = saved.record["best"], search.runner
-    if len(best["ids"]) == 0 or math.isnan(best["values"][0]):
+    best, runner = saved.witness(), search.runner
+    if best is None:
         return
     row = rows_of(best, search.space, search.space._core_dtype)[0]
     if runner.objective is not BY_HAND:
         if search.constraints or not search.remeasurement:
-            saved.check_best(lambda: runner.probe(row), has_value=not search.remeasurement)
+            saved.check_outputs(best, lambda: runner.probe(row), has_value=not search.remeasurement)
     elif constraints := search.constraints:
         # An `Output` may have added constraints of its own, which cannot be evaluated here.
         def violation() -> tuple[float, float]:
@@ -108,7 +108,7 @@ def _check_functions(saved: Saved, search: Search) -> None:
             before = best["inequalities"][0, len(best["inequalities"][0]) - len(now) :]
             return math.nan, best["violations"][0] + np.nan_to_num(_excess(now) - _excess(before))
 
-        saved.check_best(violation, has_value=False)
+        saved.check_outputs(best, violation, has_value=False)
 
 
 def _excess(values: Any) -> float:

@@ -1,7 +1,6 @@
 """A run of `sample` as a checkpoint holds it, and how it goes on from one."""
 
 import hashlib
-import math
 
 import numpy as np
 
@@ -65,10 +64,9 @@ def resume(saved: Saved, controller: WarmupController, identity: Data) -> Array 
     if record.get("is_blank") and not saved.journal:
         return None
     saved.check(identity)
-    if (best := record.get("best")) and len(best["ids"]) and math.isfinite(best["values"][0]):
-        saved.check_best(
-            lambda: runner.probe(rows_of(best, runner.space, runner.space._core_dtype)[0])
-        )
+    if witness := saved.witness():
+        row = rows_of(witness, runner.space, runner.space._core_dtype)[0]
+        saved.check_outputs(witness, lambda: runner.probe(row))
     if draws := record.get("draws"):
         controller.core.set_draws(draws["points"], draws["densities"], draws["moves"])
     controller.state.thin, ess = record.get("thin", 1), controller.config.ess

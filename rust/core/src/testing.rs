@@ -1,9 +1,11 @@
 //! What the unit tests share.
 
+use ciborium::{Value, cbor};
 use proptest::test_runner::{Config, RngSeed};
+use serde::de::DeserializeOwned;
 
 use crate::numeric::random::Draw;
-use crate::{Cpu, Gene, Key, Points};
+use crate::{Cpu, Gene, Key, Points, Space};
 
 /// Seeded and quick.
 pub fn properties() -> Config {
@@ -38,4 +40,23 @@ pub fn assert_frequency(count: usize, trials: usize, probability: f64) {
     let mean = trials as f64 * probability;
     let error = (mean * (1.0 - probability)).sqrt();
     assert!((count as f64 - mean).abs() <= 5.0 * error, "{count} successes, expected {mean}");
+}
+
+/// A core type from plain data, as Python would send it.
+pub fn parse<T: DeserializeOwned>(data: Result<Value, ciborium::value::Error>) -> T {
+    data.unwrap().deserialized().unwrap()
+}
+
+/// The data of reals from 0 to 1.
+pub fn cube_data(variables: usize) -> Value {
+    let [zeros, ones] = [0.0_f64, 1.0].map(|x| Value::Bytes(x.to_le_bytes().repeat(variables)));
+    let data = cbor!({
+        "variables" => variables, "size" => f64::INFINITY,
+        "lower" => zeros, "upper" => ones, "origin" => zeros, "span" => ones,
+    });
+    data.unwrap()
+}
+
+pub fn cube(variables: usize) -> Space {
+    parse(Ok(cube_data(variables)))
 }

@@ -21,6 +21,8 @@ const OVERDUE_MARGIN: u64 = 4;
 const MAX_ROUNDING: f64 = 0.0051;
 /// Printing fifteen digits changes a number by less than this share of itself.
 const PRINTING_ERROR: f64 = 1e-14;
+/// Twice the error of float32, which may itself have been printed.
+const SINGLE_ERROR: f64 = 2.0 * f32::EPSILON as f64;
 
 /// The trials that no strategy waits for any more, though they may still be told.
 #[derive(Default, Serialize, Deserialize)]
@@ -62,11 +64,11 @@ fn is_rounding<G: Gene>(told: &[G], asked: &[G], space: &Space, single: bool) ->
             && (0..space.variables).all(|i| {
                 let (told, asked) = (G::get(told, i), G::get(asked, i));
                 let unit = if space.logs.binary_search(&(i as u32)).is_ok() { asked } else { 1.0 };
-                let reach = MAX_ROUNDING * space.span[i] * unit;
+                let range = space.span[i] * unit;
                 told == asked
                     || space.kind(i) == Kind::Real
-                        && (single && told as f32 == asked as f32
-                            || is_decimal_rounding(told, asked, reach))
+                        && (single && (told - asked).abs() <= SINGLE_ERROR * asked.abs().max(range)
+                            || is_decimal_rounding(told, asked, MAX_ROUNDING * range))
             })
 }
 

@@ -6,6 +6,7 @@ mod cache;
 pub mod deltas;
 mod objective;
 mod population;
+mod recovery;
 mod request;
 pub mod score;
 mod store;

@@ -14,7 +14,6 @@ use serde::{Deserialize, Serialize};
 use super::batch::Batch;
 use super::by_hand::Stragglers;
 use super::{Cache, Outputs, Population, Status, Summary, Tag, Trials};
-use crate::numeric::points::fingerprint;
 use crate::{Gene, Result, Score};
 
 /// The log holds the first this many trials, or as many as fit in this many bytes. The manual
@@ -76,11 +75,11 @@ pub struct TrialStore<G: Gene> {
     pub(super) unfinished: usize,
     unreleased: u64,
     /// These, and all that follows down to `remeasured`, cover released trials only.
-    counts: Counts,
-    best: Trials<G>,
+    pub(super) counts: Counts,
+    pub(super) best: Trials<G>,
     #[serde(skip)]
-    log: Arc<Mutex<Trials<G>>>,
-    logged: usize,
+    pub(super) log: Arc<Mutex<Trials<G>>>,
+    pub(super) logged: usize,
     /// The number of trials that the log still has room for.
     log_room: usize,
     pub(super) cache: Cache,
@@ -88,7 +87,7 @@ pub struct TrialStore<G: Gene> {
     /// The closing evaluations of a noisy run, until its search goes on.
     pub remeasured: Trials<G>,
     /// Single trials from a checkpoint's journal that have not been asked again yet, by id.
-    recovered: VecDeque<Trials<G>>,
+    pub(super) recovered: VecDeque<Trials<G>>,
     /// The trials finished since the last save, unless there is no journal or they are too many.
     #[serde(skip)]
     pub unsaved: Option<Trials<G>>,
@@ -284,7 +283,7 @@ impl<G: Gene> TrialStore<G> {
         self.finish_rows(index, row..row + count, |_, outputs| write(outputs))
     }
 
-    fn find_pending(&self, id: u64) -> Option<(usize, usize)> {
+    pub(super) fn find_pending(&self, id: u64) -> Option<(usize, usize)> {
         let index =
             self.open.partition_point(|batch| batch.trials.first_id <= id).checked_sub(1)?;
         let batch = &self.open[index];
@@ -304,7 +303,7 @@ impl<G: Gene> TrialStore<G> {
     }
 
     #[inline]
-    fn count_finished(&mut self, index: usize, rows: Range<usize>) {
+    pub(super) fn count_finished(&mut self, index: usize, rows: Range<usize>) {
         let (batch, count) = (&mut self.open[index], rows.len());
         (batch.pending, batch.finished) = (batch.pending - count, batch.finished + count);
         (self.unfinished, self.unreleased) =
@@ -388,90 +387,5 @@ impl<G: Gene> TrialStore<G> {
     /// Shows points that deltas have paid for to the best so far. Returns whether it improved.
     pub fn consider(&mut self, trials: &Trials<G>) -> bool {
         tally(&mut Counts::default(), &mut self.best, trials).has_improved
-    }
-}
-
-/// Going on from a checkpoint.
-impl<G: Gene> TrialStore<G> {
-    /// Completes a store that a snapshot gave with what only the record holds: the log, and the
-    /// details of trials.
-    pub fn complete(&mut self, mut log: Trials<G>, best: &Trials<G>) {
-        let sources = (self.logged..log.len()).map(|row| (&log, row));
-        for (source, row) in sources.chain((0..best.len()).map(|row| (best, row))) {
-            let (id, details) = (source.id(row), source.details_of(row));
-            if !self.best.is_empty() && self.best.id(0) == id {
-                self.best.set_details(0, details.cloned());
-            }
-            for batch in &mut self.open {
-                if let Some(row) = batch.row_of(id) {
-                    batch.trials.set_details(row, details.cloned());
-                }
-            }
-        }
-        log.truncate(self.logged);
-        (self.logged, self.log) = (log.len(), Arc::new(Mutex::new(log)));
-    }
-
-    /// Fills an empty store from a record alone.
-    pub fn inherit(
-        &mut self,
-        counts: Counts,
-        best: Trials<G>,
-        log: &Trials<G>,
-        pending: &Trials<G>,
-    ) {
-        for trials in [log, &best, pending] {
-            let next_id = (0..trials.len()).map(|row| trials.id(row) + 1).max();
-            self.next_id = self.next_id.max(next_id.unwrap_or(0));
-        }
-        for trials in self.cache.is_on().then_some([log, &best]).into_iter().flatten() {
-            let members = trials.population.members().zip(&trials.tags);
-            for ((point, score), _) in members.filter(|(_, tag)| tag.is_finished()) {
-                self.cache.insert(fingerprint(point), score);
-            }
-        }
-        self.add_to_log(log);
-        (self.counts, self.best) = (counts, best);
-        self.next_id = self.next_id.max(counts.evaluations);
-        self.stragglers.add(pending, 0..pending.len());
-        self.unfinished = pending.len();
-    }
-
-    /// Takes the trials that finished after the snapshot was written. A run is deterministic, so
-    /// it asks for the same points under the same ids, which are then finished at once.
-    pub fn recover(&mut self, journal: &Trials<G>) {
-        self.recovered.extend((0..journal.len()).map(|row| journal.part(row..row + 1)));
-        self.recovered.make_contiguous().sort_by_key(|trial| trial.id(0));
-        self.adopt_recovered(self.next_id);
-    }
-
-    pub fn is_recovering(&self) -> bool {
-        !self.recovered.is_empty()
-    }
-
-    /// Finishes the open trials that were recovered with an id below `end`. One that the run has
-    /// not asked for again, as on another processor, is still counted and kept.
-    #[inline]
-    pub fn adopt_recovered(&mut self, end: u64) {
-        let is_due = |trial: &Trials<G>| trial.id(0) < end || trial.tags[0].is_remeasurement();
-        while self.recovered.front().is_some_and(is_due) {
-            let Some(mut trial) = self.recovered.pop_front() else { break };
-            let place = self.find_pending(trial.id(0));
-            match place.filter(|&(index, row)| self.open[index].trials.point(row) == trial.point(0))
-            {
-                Some((index, row)) => {
-                    let trials = &mut self.open[index].trials;
-                    trials.population.scores[row] = trial.population.scores[0];
-                    trials.tags[row] = trial.tags[0];
-                    trials.set_details(row, trial.details_of(0).cloned());
-                    self.count_finished(index, row..row + 1);
-                }
-                None => {
-                    (trial.listed_ids, self.next_id) = (vec![self.next_id], self.next_id + 1);
-                    let key = self.cache.is_on().then(|| fingerprint(trial.point(0)));
-                    self.retain(&trial, key.as_slice(), true);
-                }
-            }
-        }
     }
 }

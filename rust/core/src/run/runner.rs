@@ -19,7 +19,7 @@ const TICK: Duration = Duration::from_millis(50);
 const COSTLY: Duration = Duration::from_millis(50);
 
 /// When a run ends.
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
 pub struct Limits {
     pub max_evals: Option<u64>,
     pub max_seconds: Option<f64>,

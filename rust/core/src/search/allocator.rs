@@ -39,6 +39,10 @@ impl Allocator {
         self.arms.iter_mut().for_each(|arm| arm.credit *= self.memory);
         self.arms[arm].credit += credit;
     }
+
+    pub fn spent(&self, arm: usize) -> u64 {
+        self.arms[arm].spent as u64
+    }
 }
 
 #[cfg(test)]
@@ -52,7 +56,7 @@ mod tests {
         allocator.reward(0, 0.8);
         (0..2000).for_each(|_| allocator.charge(allocator.order()[0], 1));
         for (arm, due) in [900, 500, 600].into_iter().enumerate() {
-            assert!((allocator.arms[arm].spent as u64).abs_diff(due) <= 1);
+            assert!(allocator.spent(arm).abs_diff(due) <= 1);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! One anneal on a landscape: descend, measure the slopes, cool from hot to cold, descend again.
+//! One anneal on deltas: descend, measure the losses at that optimum, cool from hot to cold, and
+//! descend again.
 
 use std::sync::LazyLock;
 
@@ -11,23 +12,36 @@ use crate::numeric::random::{Draw, Rng};
 use crate::search::SweepResult;
 use crate::{Key, packed};
 
-/// Variables that share one draw of the position in `NOISE`.
+/// This many variables read consecutive entries of `NOISE`, so they need one random draw.
 const RUN: usize = 512;
 /// A descent that rounding keeps alive ends after this many sweeps.
 const LONGEST_DESCENT: u64 = 64;
+/// The table's length, and the shift that makes it reject one tie in ten. Without that, sweeps
+/// would cycle on a plateau.
+const NOISE_ENTRIES: usize = 4096;
+const NOISE_SHIFT: f32 = 0.1;
+/// A generation spends a sixteenth of the deltas so far, so that small budgets see a fine history,
+/// and at most about a millisecond's worth.
+const GENERATION_DIVISOR: usize = 16;
+const MIN_GENERATION: usize = 16;
+const MAX_GENERATION: usize = 1 << 18;
+/// Each round multiplies the penalties on constraints by a random power of this factor. Most rounds
+/// get 1, as soft constraints are the easiest to search across.
+const PENALTY_GROWTH: f64 = 4.0;
+const MAX_PENALTY_POWER: i32 = 12;
 
-/// Shuffled quantiles of the exponential distribution: a table costs less than a draw. The small
-/// shift rejects one tie in ten, without which sweeps would cycle on a plateau.
+/// Shuffled quantiles of the exponential distribution. Reading one costs less than a draw.
 static NOISE: LazyLock<Vec<f32>> = LazyLock::new(|| {
-    let mut noise: Vec<_> = (0..4096).map(|i| -((i as f32 + 0.5) / 4096.0).ln() - 0.1).collect();
+    let quantile = |i| -((i as f32 + 0.5) / NOISE_ENTRIES as f32).ln() - NOISE_SHIFT;
+    let mut noise: Vec<_> = (0..NOISE_ENTRIES).map(quantile).collect();
     noise.shuffle(&mut Key::new(0).rng());
     noise.extend_from_within(..RUN);
     noise
 });
 
-/// The deltas in the next generation: few at first, so that small budgets see a fine history.
+/// The deltas in the next generation.
 pub fn generation_length(spent: u64, variables: usize) -> usize {
-    (spent as usize / 16).min(1 << 18).max(variables).max(16)
+    (spent as usize / GENERATION_DIVISOR).min(MAX_GENERATION).max(variables).max(MIN_GENERATION)
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -40,16 +54,18 @@ enum Phase {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Cooling {
-    walk: DeltaState,
+    state: DeltaState,
     pub best: Incumbent,
-    /// The merit of the best point that a trip has reported.
+    /// The fitness of the best point that has been reported so far.
     reported: Option<f64>,
     /// Sweeps follow a random order, so nothing rests on how variables are numbered.
     #[serde(with = "packed")]
     order: Vec<u32>,
     pub temperatures: Option<Temperatures>,
+    /// The number of sweeps that cooling takes.
     sweeps: u64,
     phase: Phase,
+    /// The sweeps done in this phase, the variables done in this sweep, and whether any flipped.
     sweep: u64,
     position: usize,
     moved: bool,
@@ -58,20 +74,19 @@ pub struct Cooling {
 impl Cooling {
     /// With no sweeps, a plain descent.
     pub fn new(
-        landscape: &dyn DeltaEvaluation,
+        objective: &dyn DeltaEvaluation,
         start: Vec<u64>,
         sweeps: u64,
         rng: &mut Rng,
     ) -> Self {
-        let mut order: Vec<_> = (0..landscape.variables() as u32).collect();
+        let mut order: Vec<_> = (0..objective.variables() as u32).collect();
         order.shuffle(rng);
-        // Soft constraints are easiest to search across; a stiffer round comes now and then.
-        let penalty_factor = 4_f64.powi((rng.exponential() as i32).min(12));
-        let walk = landscape.start(start, penalty_factor);
+        let penalty_factor = PENALTY_GROWTH.powi((rng.exponential() as i32).min(MAX_PENALTY_POWER));
+        let state = objective.start(start, penalty_factor);
         Self {
-            best: walk.incumbent(),
+            best: state.incumbent(),
             reported: None,
-            walk,
+            state,
             order,
             temperatures: None,
             sweeps,
@@ -97,7 +112,7 @@ impl Cooling {
     /// Goes on until it is finished or has spent `limit` deltas.
     pub fn advance(
         &mut self,
-        landscape: &dyn DeltaEvaluation,
+        objective: &dyn DeltaEvaluation,
         limit: usize,
         rng: &mut Rng,
     ) -> SweepResult {
@@ -108,17 +123,17 @@ impl Cooling {
             let variables = &self.order[self.position..][..count];
             let noise = &NOISE[rng.below(NOISE.len() - RUN)..][..count];
             let heat = *temperature.get_or_insert_with(|| self.temperature());
-            self.moved |= landscape.sweep(&mut self.walk, variables, noise, heat, &mut self.best);
+            self.moved |= objective.sweep(&mut self.state, variables, noise, heat, &mut self.best);
             deltas += count;
             self.position += count;
             if self.position == self.order.len() {
-                self.end_sweep(landscape);
+                self.end_sweep(objective);
                 temperature = None;
             }
         }
         let improved = self.reported.replace(self.best.fitness) < Some(self.best.fitness);
         let finds = improved.then(|| self.best.clone()).into_iter().collect();
-        SweepResult { deltas, finds, fitness: self.walk.fitness }
+        SweepResult { deltas, finds, fitness: self.state.fitness }
     }
 
     fn temperature(&self) -> f64 {
@@ -126,13 +141,13 @@ impl Cooling {
         temperatures.map_or(0.0, |range| range.at((self.sweep as f64 + 0.5) / self.sweeps as f64))
     }
 
-    fn end_sweep(&mut self, landscape: &dyn DeltaEvaluation) {
+    fn end_sweep(&mut self, objective: &dyn DeltaEvaluation) {
         (self.position, self.sweep) = (0, self.sweep + 1);
         let at_rest = !std::mem::take(&mut self.moved) || self.sweep >= LONGEST_DESCENT;
         let next = match self.phase {
             Phase::Probing if at_rest => {
                 // The sweep that just ended has paid for these deltas.
-                let losses = (0..self.order.len()).map(|i| -landscape.gain(&self.walk, i));
+                let losses = (0..self.order.len()).map(|i| -objective.gain(&self.state, i));
                 self.temperatures =
                     Some(TemperatureEstimator::at_an_optimum(losses.collect()).temperatures(1.0));
                 Phase::Cooling

@@ -1,5 +1,7 @@
-//! The search of a known landscape: anneal again and again, and keep the better half of every
-//! independent difference between each outcome and the best so far (partition crossover).
+//! The search of an objective with deltas: anneal again and again, and recombine each outcome with
+//! the best point so far by partition crossover.
+//!
+//! The constants are rules of thumb, which the instance files in `benches/` check.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,12 +11,12 @@ use crate::evaluation::deltas::{DeltaEvaluation, DeltaState};
 use crate::numeric::bits;
 use crate::numeric::random::{Draw, Rng};
 use crate::search::SweepResult;
+use crate::search::allocator::Allocator;
 
-/// Which length of anneal suits a landscape is unknown, so three kinds share the work.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+/// Which length of anneal suits a problem is unknown, so three kinds share the deltas.
+#[derive(Clone, Copy, Serialize, Deserialize)]
 enum Round {
     /// From a random point, with no heat: it finds what annealing is lured away from.
-    #[default]
     Descent,
     /// From the best point, briefly and not very hot: it mends small flaws.
     Reheat,
@@ -24,106 +26,121 @@ enum Round {
 
 const ROUNDS: [Round; 3] = [Round::Descent, Round::Reheat, Round::Anneal];
 const SHARES: [f64; 3] = [0.05, 0.3, 0.65];
+/// A round that improves the best by more than rounding earns its kind this much credit, and leaves
+/// this share of all earlier credit.
+const ROUNDING: f64 = 1e-12;
+const CREDIT: f64 = 0.3;
+const CREDIT_MEMORY: f64 = 0.7;
+/// An anneal takes this many sweeps, plus those of all earlier anneals over this number.
+const FIRST_SWEEPS: u64 = 4;
+const GROWTH_DIVISOR: u64 = 3;
+/// A reheat takes an anneal's sweeps to a random power up to this one, and starts at a random
+/// place up to this far down the schedule.
+const MAX_REHEAT_POWER: f64 = 0.8;
+const MAX_REHEAT_PROGRESS: f64 = 0.7;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Reheating {
     best: Option<DeltaState>,
+    /// The round in progress, and its kind.
     cooling: Option<Cooling>,
     round: Round,
-    /// Deltas spent on each kind of round.
-    spent: [u64; 3],
-    /// The same, discounted by each kind's share and by its part in recent improvements.
-    charged: [f64; 3],
-    luck: [f64; 3],
+    allocator: Allocator,
+    /// Those that the latest anneal measured.
     temperatures: Option<Temperatures>,
+}
+
+impl Default for Reheating {
+    fn default() -> Self {
+        let allocator = Allocator::new(&SHARES, CREDIT_MEMORY);
+        Self { best: None, cooling: None, round: Round::Descent, allocator, temperatures: None }
+    }
 }
 
 impl Reheating {
     pub fn deltas(&self) -> u64 {
-        self.spent.iter().sum()
+        (0..ROUNDS.len()).map(|arm| self.allocator.spent(arm)).sum()
     }
 
     /// Makes the first round a descent from `point`.
-    pub fn starting_at(landscape: &dyn DeltaEvaluation, point: Vec<u64>, rng: &mut Rng) -> Self {
-        Self { cooling: Some(Cooling::new(landscape, point, 0, rng)), ..Self::default() }
+    pub fn starting_at(objective: &dyn DeltaEvaluation, point: Vec<u64>, rng: &mut Rng) -> Self {
+        Self { cooling: Some(Cooling::new(objective, point, 0, rng)), ..Self::default() }
     }
 
+    /// Spends `limit` deltas.
     pub fn advance(
         &mut self,
-        landscape: &dyn DeltaEvaluation,
+        objective: &dyn DeltaEvaluation,
         limit: usize,
         rng: &mut Rng,
     ) -> SweepResult {
-        let mut trip = SweepResult { deltas: 0, finds: Vec::new(), fitness: f64::NAN };
-        while trip.deltas < limit {
+        let mut total = SweepResult { deltas: 0, finds: Vec::new(), fitness: f64::NAN };
+        while total.deltas < limit {
             let mut cooling =
-                self.cooling.take().unwrap_or_else(|| self.next_round(landscape, rng));
+                self.cooling.take().unwrap_or_else(|| self.next_round(objective, rng));
             let record = self.best.as_ref().map_or(f64::NEG_INFINITY, |best| best.fitness);
-            let mut leg = cooling.advance(landscape, limit - trip.deltas, rng);
+            let mut part = cooling.advance(objective, limit - total.deltas, rng);
             if cooling.is_finished() {
                 self.temperatures = self.temperatures.or(cooling.temperatures);
-                leg.finds = vec![cooling.best.clone()];
-                leg.deltas +=
-                    self.cross(landscape, &cooling.best.point, limit - trip.deltas - leg.deltas);
-                let best = self
-                    .best
-                    .as_ref()
-                    .filter(|best| best.fitness > record.max(cooling.best.fitness));
-                leg.finds.extend(best.map(DeltaState::incumbent));
-                if self
-                    .best
-                    .as_ref()
-                    .is_some_and(|best| best.fitness > record + 1e-12 * best.fitness.abs())
-                {
-                    self.luck = self.luck.map(|luck| 0.7 * luck);
-                    self.luck[self.round as usize] += 0.3;
+                let room = limit - total.deltas - part.deltas;
+                part.deltas += self.partition_crossover(objective, &cooling.best.point, room);
+                let to_beat = record.max(cooling.best.fitness);
+                let child = self.best.as_ref().filter(|best| best.fitness > to_beat);
+                part.finds =
+                    [cooling.best].into_iter().chain(child.map(DeltaState::incumbent)).collect();
+                let is_better =
+                    |best: &DeltaState| best.fitness > record + ROUNDING * best.fitness.abs();
+                if self.best.as_ref().is_some_and(is_better) {
+                    self.allocator.reward(self.round as usize, CREDIT);
                 }
             } else {
-                leg.finds.retain(|find| find.fitness > record);
+                part.finds.retain(|find| find.fitness > record);
                 self.cooling = Some(cooling);
             }
-            let round = self.round as usize;
-            self.spent[round] += leg.deltas as u64;
-            self.charged[round] += leg.deltas as f64 / (SHARES[round] + self.luck[round]);
-            // Luck fades as the work since it grows to match the work before it.
-            self.luck[round] *= 1.0 - leg.deltas as f64 / self.deltas() as f64;
-            trip.finds.append(&mut leg.finds);
-            (trip.deltas, trip.fitness) = (trip.deltas + leg.deltas, leg.fitness);
+            self.allocator.charge(self.round as usize, part.deltas);
+            total.finds.append(&mut part.finds);
+            (total.deltas, total.fitness) = (total.deltas + part.deltas, part.fitness);
         }
-        trip
+        total
     }
 
-    fn next_round(&mut self, landscape: &dyn DeltaEvaluation, rng: &mut Rng) -> Cooling {
-        let variables = landscape.variables();
-        let charged = |round: &Round| self.charged[*round as usize];
-        self.round =
-            ROUNDS.into_iter().min_by(|a, b| charged(a).total_cmp(&charged(b))).unwrap_or_default();
-        let sweeps = 4 + self.spent[Round::Anneal as usize] / (3 * variables as u64);
+    fn next_round(&mut self, objective: &dyn DeltaEvaluation, rng: &mut Rng) -> Cooling {
+        let (variables, annealed) =
+            (objective.variables(), self.allocator.spent(Round::Anneal as usize));
+        self.round = ROUNDS[self.allocator.order()[0]];
+        let sweeps = FIRST_SWEEPS + annealed / (GROWTH_DIVISOR * variables as u64);
         let mut start = vec![0; variables.div_ceil(64)];
         bits::randomize(&mut start, variables, rng);
         match (self.round, &self.best, self.temperatures) {
-            (Round::Descent, ..) => Cooling::new(landscape, start, 0, rng),
+            (Round::Descent, ..) => Cooling::new(objective, start, 0, rng),
             (Round::Reheat, Some(best), Some(range)) => {
-                let sweeps = (sweeps as f64).powf(0.8 * rng.uniform()) as u64 + 2;
-                let warm = Temperatures { hot: range.at(0.7 * rng.uniform()), ..range };
-                Cooling::new(landscape, best.point.clone(), sweeps, rng).between(Some(warm))
+                let sweeps = (sweeps as f64).powf(MAX_REHEAT_POWER * rng.uniform()) as u64 + 2;
+                let warm =
+                    Temperatures { hot: range.at(MAX_REHEAT_PROGRESS * rng.uniform()), ..range };
+                Cooling::new(objective, best.point.clone(), sweeps, rng).between(Some(warm))
             }
             _ => {
                 self.temperatures = None;
-                Cooling::new(landscape, start, sweeps, rng)
+                Cooling::new(objective, start, sweeps, rng)
             }
         }
     }
 
-    /// Gives the best point each group of differing variables that does it no harm, a group being
-    /// closed under sharing a term. Returns the deltas spent, at most `limit`.
-    fn cross(&mut self, landscape: &dyn DeltaEvaluation, other: &[u64], limit: usize) -> usize {
-        let mut fresh = landscape.start(other.to_vec(), 1.0);
+    /// The variables in which `other` differs from the best point fall into groups that share no
+    /// term, so each group can come from whichever point is better on it.
+    /// Returns the deltas spent, at most `limit`.
+    fn partition_crossover(
+        &mut self,
+        objective: &dyn DeltaEvaluation,
+        other: &[u64],
+        limit: usize,
+    ) -> usize {
+        let mut fresh = objective.start(other.to_vec(), 1.0);
         let Some(best) = &mut self.best else {
             self.best = Some(fresh);
             return 0;
         };
-        // Beginning from the fresh walk keeps rounding from piling up in the best one.
+        // Beginning from the fresh state keeps rounding from piling up in the best one.
         let mut differing: Vec<_> = best.point.iter().zip(other).map(|(a, b)| a ^ b).collect();
         let mut spent = 0;
         for seed in bits::ones(&differing.clone()) {
@@ -133,7 +150,7 @@ impl Reheating {
             bits::flip(&mut differing, seed);
             let (mut group, mut done, mut is_local) = (vec![seed], 0, true);
             while is_local && done < group.len() {
-                is_local = landscape.neighbours(group[done], &mut |next| {
+                is_local = objective.neighbours(group[done], &mut |next| {
                     if bits::get(&differing, next) {
                         bits::flip(&mut differing, next);
                         group.push(next);
@@ -147,9 +164,9 @@ impl Reheating {
             }
             spent += group.len();
             let before = fresh.fitness;
-            group.iter().for_each(|&variable| landscape.flip(&mut fresh, variable));
+            group.iter().for_each(|&variable| objective.flip(&mut fresh, variable));
             if fresh.fitness <= before {
-                group.iter().for_each(|&variable| landscape.flip(&mut fresh, variable));
+                group.iter().for_each(|&variable| objective.flip(&mut fresh, variable));
             }
         }
         if fresh.fitness >= best.fitness {

@@ -48,7 +48,7 @@ impl TemperatureEstimator {
         let typical = (losses.iter().map(|loss| loss.ln()).sum::<f64>() / count).exp();
         let rank = (SMALL_AT_AN_OPTIMUM * count) as usize;
         let small = (count > 0.0).then(|| *losses.select_nth_unstable_by(rank, f64::total_cmp).1);
-        Self { losses: small.map(|small| [typical, small / 6.0 / COLD_FACTOR]) }
+        Self { losses: small.map(|small| [typical, small]) }
     }
 
     /// Takes the loss of one more random move.
