@@ -1,8 +1,10 @@
-//! Measures the objective's terms by group testing and, if they are few, optimizes them for free.
+//! Learns a sparse polynomial of the objective on bits by group testing, and then anneals that
+//! surrogate, which costs no evaluations.
 //!
-//! It flips random sets of bits. Where the polynomial mispredicts one, bisection narrows it to a
-//! missing term. The size of set that fails half the time tells how many terms are left, and the
-//! survey goes on only while that is affordable, so an objective with many costs little.
+//! A group test flips a random set of bits in a base point. If the polynomial mispredicts the
+//! value, bisection narrows the set to a missing term. The size of set that is mispredicted half
+//! the time tells how many terms are left. Testing goes on only while finding them is affordable,
+//! so an objective with many terms costs little.
 
 use std::collections::VecDeque;
 use std::task::Poll;
@@ -19,20 +21,51 @@ use crate::problems::Clauses;
 use crate::surrogates::polynomial::Polynomial;
 use crate::{Gene, Score, Space, packed};
 
-/// The survey may cost this many evaluations a variable, plus a fifth of what the rest has spent.
+/// Testing may cost `ALLOWANCE` evaluations a variable, plus one for every `OTHERS_PER_TEST` that
+/// the rest of the search spends. The allowance was tuned on HIFF; the rest are rules of thumb.
 const ALLOWANCE: f64 = 50.0;
-/// It is abandoned at this many terms a variable.
+const OTHERS_PER_TEST: f64 = 5.0;
+/// A mispredicted set is searched further while one in this many of the terms left is affordable.
+const UNDERWAY_DISCOUNT: f64 = 8.0;
+/// The surrogate is abandoned beyond this many terms a variable, or at a value that may overflow.
 const MAX_TERMS: usize = 100;
-/// The polynomial is trusted once the sets that it predicts have these log-odds of holding a bit.
+const MAX_VALUE: f64 = 1e290;
+/// A prediction may be off by this many epsilons a term, or this share of a single flip's effect.
+const ROUNDING_EPSILONS: f64 = 64.0;
+const MIN_EFFECT: f64 = 1e-8;
+/// Each random test moves `log_odds` by a step, unless that is already `MAX_DRIFT` past the test's
+/// own. A set keeps about `MIN_SET_SIZE` bits at least.
+const ODDS_STEP: f64 = 0.15;
+const MAX_DRIFT: f64 = 0.6;
+const MIN_SET_SIZE: f64 = 1.5;
+/// The polynomial is trusted once `log_odds` reaches the first; a new term resets it to the second.
 const TRUSTED: f64 = 3.0;
-/// Deltas on the polynomial for each evaluation that the survey took, and for each since.
-const DELTAS_EARNED: [u64; 2] = [1000, 50];
+const DOUBTED: f64 = 1.0;
+/// A rough ln 2, for `terms_left`, and the learning rate of the mean order of the terms.
+const LN_2: f64 = 0.7;
+const ORDER_RATE: f64 = 0.1;
+/// Spare room in a batch evaluates bisections up to this many steps ahead.
+const MAX_LOOKAHEAD: usize = 6;
+/// A rule queues up to `MAX_GUESSES` a variable, and gets so many tries for each hit or free hit.
+const MAX_GUESSES: usize = 16;
+const TRIES_PER_HIT: u64 = 6;
+const FREE_HITS: u64 = 4;
+/// One test in this many stays random while guesses succeed: only those tell how much is left.
+const RANDOM_EVERY: usize = 8;
+/// Annealing gets delta evaluations for each evaluation that testing took, and for each since. The
+/// former come in instalments, as an easy polynomial needs only the first.
+const DELTAS_PER_TEST: u64 = 1000;
+const DELTAS_PER_EVALUATION: u64 = 50;
+const INSTALMENTS: u64 = 64;
+/// One call anneals for at least this many sweeps, and at most this many delta evaluations.
+const MIN_SWEEPS: u64 = 8;
+const MAX_DELTAS: u64 = 1 << 21;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub enum WalshSurrogate {
     #[default]
     Waiting,
-    Working(Box<Survey>),
+    Working(Box<GroupTesting>),
     Abandoned,
 }
 
@@ -43,34 +76,34 @@ impl WalshSurrogate {
 
     pub fn start_at(&mut self, base: &[u64], space: &Space) {
         let variables = space.variables;
-        *self = Self::Working(Box::new(Survey {
+        *self = Self::Working(Box::new(GroupTesting {
             base: base.to_vec(),
             variables,
             unmeasured: (0..variables as u32).collect(),
             polynomial: Polynomial::new(variables),
-            // As if there were one pair a variable.
-            log_odds: 0.5 * (0.7 / variables as f64).ln(),
+            // The first estimate is one quadratic term for each variable.
+            log_odds: 0.5 * (LN_2 / variables as f64).ln(),
             order: 2.0,
-            ..Survey::default()
+            ..GroupTesting::default()
         }));
     }
 
-    /// Adds to the batch. Returns the best point that the polynomial led to, if one came back.
+    /// Adds points to the batch. Returns an optimum of the polynomial, once it has been evaluated.
     pub fn advance<G: Gene>(
         &mut self,
         request: &mut Request<G>,
         rng: &mut Rng,
     ) -> Option<(Vec<u64>, Score)> {
-        let Self::Working(survey) = self else { return None };
+        let Self::Working(testing) = self else { return None };
         let before = request.asked();
-        survey.batches += request.room() as u64;
-        survey.advance(request, rng);
-        survey.spent += (request.asked() - before) as u64;
-        let lead = survey.lead.take();
-        if survey.is_hopeless || survey.polynomial.len() > MAX_TERMS * survey.variables {
+        testing.offered += request.room() as u64;
+        testing.advance(request, rng);
+        testing.spent += (request.asked() - before) as u64;
+        let unexplored = testing.unexplored.take();
+        if testing.is_hopeless || testing.polynomial.len() > MAX_TERMS * testing.variables {
             *self = Self::Abandoned;
         }
-        lead
+        unexplored
     }
 }
 
@@ -82,12 +115,13 @@ enum Origin {
     Guess(usize),
     /// An optimum of the polynomial.
     Optimum,
-    /// Looked at before.
-    Again,
+    /// Tested before, so its outcome says nothing of the terms that are left.
+    Retest,
 }
 
-/// A set of flips under test. `kept` with `set[..high]` is mispredicted, and with fewer than `low`
-/// of `set` it is not; `high` is `None` until the whole set has been seen to be.
+/// A set of flips under bisection. `kept` holds the variables of the missing term found so far.
+/// With `set[..high]` they are mispredicted, and with fewer than `low` of `set` they are not.
+/// `high` is `None` until the whole set is known to be mispredicted.
 #[derive(Clone, Serialize, Deserialize)]
 struct GroupTest {
     origin: Origin,
@@ -95,7 +129,7 @@ struct GroupTest {
     kept: Vec<u32>,
     low: usize,
     high: Option<usize>,
-    /// The size of the polynomial when that was last known to hold.
+    /// The polynomial's size when the misprediction was last confirmed.
     terms: usize,
 }
 
@@ -105,12 +139,12 @@ impl GroupTest {
     }
 }
 
-/// The prefix to try next. What is kept may be the whole term, so that is looked at first.
+/// The prefix length to try next. 0 comes first, as `kept` may already be the whole term.
 fn middle(low: usize, high: usize) -> usize {
     if low == 0 { 0 } else { (low + high) / 2 }
 }
 
-/// The prefixes that may be tried `depth` steps after the next.
+/// The prefix lengths that may be tried `depth` steps after the next.
 fn middles(low: usize, high: usize, depth: usize) -> Vec<usize> {
     let next = middle(low, high);
     match depth {
@@ -129,7 +163,7 @@ struct Guesses {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Survey {
+pub struct GroupTesting {
     #[serde(with = "packed")]
     base: Vec<u64>,
     variables: usize,
@@ -137,48 +171,52 @@ pub struct Survey {
     /// The variables whose single flips are not yet in the polynomial.
     unmeasured: Vec<u32>,
     polynomial: Polynomial,
-    /// The largest value seen and the sum of the single flips' changes, both in size.
-    scales: [f64; 2],
-    probes: VecDeque<GroupTest>,
-    /// Pairs with a common partner, and sets all of whose parts are terms.
+    /// The largest absolute value seen, and the sum of the single flips' absolute effects.
+    max_value: f64,
+    total_effect: f64,
+    tests: VecDeque<GroupTest>,
+    /// Two rules: pairs with a common partner, and sets whose largest subsets are all terms.
     guesses: [Guesses; 2],
+    /// The log-odds that a bit is in a random set, steered so that half are mispredicted.
     log_odds: f64,
     /// A running mean of the size of the terms that bisection finds.
     order: f64,
-    /// Evaluations since the survey began: its own, and all.
+    /// The evaluations that testing has spent, and all that were on offer since it began.
     spent: u64,
-    batches: u64,
-    solver: Option<Solver>,
-    lead: Option<(Vec<u64>, Score)>,
+    offered: u64,
+    annealing: Option<Annealing>,
+    /// The polynomial's latest optimum with its true score, until `advance` hands it on.
+    unexplored: Option<(Vec<u64>, Score)>,
     is_hopeless: bool,
 }
 
+/// Simulated annealing on the trusted polynomial.
 #[derive(Clone, Serialize, Deserialize)]
-struct Solver {
-    landscape: Clauses,
+struct Annealing {
+    clauses: Clauses,
     search: Reheating,
     best: f64,
     started_at: u64,
 }
 
-impl Survey {
+impl GroupTesting {
     fn advance<G: Gene>(&mut self, request: &mut Request<G>, rng: &mut Rng) {
         if !self.measure_singles(request) {
             return;
         }
         let mut index = 0;
         while request.room() > 0 && !self.is_hopeless {
-            let Some(mut probe) = self.probes.remove(index).or_else(|| self.next_probe(rng)) else {
+            let Some(mut test) = self.tests.remove(index).or_else(|| self.next_test(rng)) else {
                 break;
             };
-            if self.pursue(&mut probe, request, rng).is_pending() {
-                self.probes.insert(index, probe);
+            if self.bisect(&mut test, request, rng).is_pending() {
+                self.tests.insert(index, test);
                 index += 1;
             }
         }
-        // Room to spare goes to the next steps of each bisection, whichever way it will go.
-        for depth in 1..7 {
-            for GroupTest { set, kept, low, high, .. } in &self.probes {
+        // Spare room in the batch goes to both branches of each bisection's next steps.
+        for depth in 1..=MAX_LOOKAHEAD {
+            for GroupTest { set, kept, low, high, .. } in &self.tests {
                 if request.room() == 0 {
                     return;
                 }
@@ -191,7 +229,7 @@ impl Survey {
         }
     }
 
-    /// Returns whether all are in.
+    /// Measures the effect of each single flip. Returns whether all are known.
     fn measure_singles<G: Gene>(&mut self, request: &mut Request<G>) -> bool {
         if self.unmeasured.is_empty() {
             return true;
@@ -206,7 +244,7 @@ impl Survey {
             let variable = self.unmeasured[index];
             if let Poll::Ready(value) = self.value(&self.polynomial.mask([&variable]), request) {
                 self.polynomial.add(vec![variable], value - base_value);
-                self.scales[1] += (value - base_value).abs();
+                self.total_effect += (value - base_value).abs();
                 self.unmeasured.swap_remove(index);
             }
         }
@@ -222,19 +260,20 @@ impl Survey {
         let Some(score) = request.look(bytemuck::cast_slice(&point), fingerprint(&point)) else {
             return Poll::Pending;
         };
-        self.is_hopeless |= !score.is_valid() || score.value.abs() > 1e290;
-        self.scales[0] = self.scales[0].max(score.value.abs());
+        self.is_hopeless |= !score.is_valid() || score.value.abs() > MAX_VALUE;
+        self.max_value = self.max_value.max(score.value.abs());
         if self.is_hopeless { Poll::Pending } else { Poll::Ready(score.value) }
     }
 
     /// The rounding that a prediction may carry.
     fn tolerance(&self) -> f64 {
-        let rounding = 64.0 * f64::EPSILON * self.polynomial.len() as f64 * self.scales[0];
-        rounding.max(1e-8 * self.scales[1] / self.variables as f64)
+        let rounding =
+            ROUNDING_EPSILONS * f64::EPSILON * self.polynomial.len() as f64 * self.max_value;
+        rounding.max(MIN_EFFECT * self.total_effect / self.variables as f64)
     }
 
-    /// The measured change from flipping these, if the polynomial mispredicts it.
-    fn surprise<G: Gene>(
+    /// The measured change from flipping `kept` and `set`, if the polynomial mispredicts it.
+    fn misprediction<G: Gene>(
         &mut self,
         kept: &[u32],
         set: &[u32],
@@ -242,55 +281,55 @@ impl Survey {
     ) -> Poll<Option<f64>> {
         let flips = self.polynomial.mask(kept.iter().chain(set));
         let change = std::task::ready!(self.value(&flips, request)) - self.base_value;
-        Poll::Ready(
-            Some(change)
-                .filter(|_| (change - self.polynomial.predict(&flips)).abs() > self.tolerance()),
-        )
+        let error = (change - self.polynomial.predict(&flips)).abs();
+        Poll::Ready((error > self.tolerance()).then_some(change))
     }
 
-    /// Finds terms in the probe's set until the set is predicted.
-    fn pursue<G: Gene>(
+    /// Adds the missing terms in the test's set, until the set is predicted.
+    fn bisect<G: Gene>(
         &mut self,
-        probe: &mut GroupTest,
+        test: &mut GroupTest,
         request: &mut Request<G>,
         rng: &mut Rng,
     ) -> Poll<()> {
         loop {
-            let Some(high) = probe.high else {
-                let surprise = std::task::ready!(self.surprise(&[], &probe.set, request));
-                self.note(probe, surprise.is_some(), request);
-                match (surprise, std::mem::replace(&mut probe.origin, Origin::Again)) {
+            let Some(high) = test.high else {
+                let misprediction = std::task::ready!(self.misprediction(&[], &test.set, request));
+                self.observe(test, misprediction.is_some(), request);
+                match (misprediction, std::mem::replace(&mut test.origin, Origin::Retest)) {
                     (None, _) => return Poll::Ready(()),
-                    (Some(change), Origin::Guess(_)) => self.add(probe.set.clone(), change, rng),
-                    (Some(_), _) => (probe.low, probe.high) = (1, Some(probe.set.len())),
+                    (Some(change), Origin::Guess(_)) => self.add(test.set.clone(), change, rng),
+                    (Some(_), _) => (test.low, test.high) = (1, Some(test.set.len())),
                 }
                 continue;
             };
-            if probe.low >= high && high > 0 {
-                // The shortest surprising prefix ends in a variable of the term.
-                probe.kept.push(probe.set[high - 1]);
-                (probe.low, probe.high) = (0, Some(high - 1));
+            if test.low >= high && high > 0 {
+                // The shortest mispredicted prefix ends in a variable of the term.
+                test.kept.push(test.set[high - 1]);
+                (test.low, test.high) = (0, Some(high - 1));
                 continue;
             }
-            if probe.terms != self.polynomial.len() {
-                // Another probe may have found the term first.
-                probe.terms = self.polynomial.len();
-                if let Poll::Ready(None) = self.surprise(&probe.kept, &probe.set[..high], request) {
-                    (probe.kept, probe.high) = (Vec::new(), None);
+            if test.terms != self.polynomial.len() {
+                // Another test may have found the term first.
+                test.terms = self.polynomial.len();
+                if let Poll::Ready(None) =
+                    self.misprediction(&test.kept, &test.set[..high], request)
+                {
+                    (test.kept, test.high) = (Vec::new(), None);
                     continue;
                 }
             }
-            let middle = middle(probe.low, high);
-            match std::task::ready!(self.surprise(&probe.kept, &probe.set[..middle], request)) {
-                Some(_) if middle > 0 => probe.high = Some(middle),
-                None if high > 0 => probe.low = middle + 1,
+            let middle = middle(test.low, high);
+            match std::task::ready!(self.misprediction(&test.kept, &test.set[..middle], request)) {
+                Some(_) if middle > 0 => test.high = Some(middle),
+                None if high > 0 => test.low = middle + 1,
                 found => {
-                    let term = std::mem::take(&mut probe.kept);
-                    probe.high = None;
+                    let term = std::mem::take(&mut test.kept);
+                    test.high = None;
                     let Some(change) = found else { continue };
-                    self.order += 0.1 * (term.len() as f64 - self.order);
+                    self.order += ORDER_RATE * (term.len() as f64 - self.order);
                     self.add(term, change, rng);
-                    if !self.is_affordable(self.terms_left() / 8.0) {
+                    if !self.is_affordable(self.terms_left() / UNDERWAY_DISCOUNT) {
                         return Poll::Ready(());
                     }
                 }
@@ -301,31 +340,34 @@ impl Survey {
         }
     }
 
-    /// Learns from the first look at a probe.
-    fn note<G: Gene>(&mut self, probe: &GroupTest, is_surprising: bool, request: &Request<G>) {
-        match probe.origin {
+    /// Learns from a test's first outcome, according to where its set came from.
+    fn observe<G: Gene>(&mut self, test: &GroupTest, is_mispredicted: bool, request: &Request<G>) {
+        match test.origin {
             Origin::Random(log_odds) => {
-                // Many probes may be out at once; together they must not overshoot.
-                let (step, reach) = if is_surprising { (-0.15, -0.6) } else { (0.15, 0.6) };
-                if (log_odds + reach - self.log_odds) * step > 0.0 {
-                    self.log_odds = (self.log_odds + step).max((1.5 / self.variables as f64).ln());
+                // Many tests may be pending at once; together they must not overshoot.
+                let sign = if is_mispredicted { -1.0 } else { 1.0 };
+                if (log_odds + sign * MAX_DRIFT - self.log_odds) * sign > 0.0 {
+                    let floor = (MIN_SET_SIZE / self.variables as f64).ln();
+                    self.log_odds = (self.log_odds + sign * ODDS_STEP).max(floor);
                 }
             }
-            Origin::Guess(rule) => self.guesses[rule].hits += u64::from(is_surprising),
+            Origin::Guess(rule) => self.guesses[rule].hits += u64::from(is_mispredicted),
             Origin::Optimum => {
-                let point = self.point(&self.polynomial.mask(&probe.set));
-                self.lead = request.cache().get(fingerprint(&point)).map(|score| (point, score));
+                let point = self.point(&self.polynomial.mask(&test.set));
+                self.unexplored =
+                    request.cache().get(fingerprint(&point)).map(|score| (point, score));
             }
-            Origin::Again => {}
+            Origin::Retest => {}
         }
     }
 
+    /// Adds a term to the polynomial, and queues the guesses that it suggests.
     fn add(&mut self, mut term: Vec<u32>, change: f64, rng: &mut Rng) {
         term.sort_unstable();
-        // A term that surprises a second time shows noise, which no polynomial fits.
+        // A term that is found a second time shows noise, which no polynomial fits.
         self.is_hopeless |= self.polynomial.contains(&term);
         self.polynomial.add(term.clone(), change);
-        (self.solver, self.log_odds) = (None, self.log_odds.min(TRUSTED - 2.0));
+        (self.annealing, self.log_odds) = (None, self.log_odds.min(DOUBTED));
         let (polynomial, [pairs, supersets]) = (&self.polynomial, &mut self.guesses);
         if let [a, b] = term[..] {
             for (end, middle) in [(a, b), (b, a)] {
@@ -342,7 +384,7 @@ impl Survey {
             }
         }
         for guesses in &mut self.guesses {
-            guesses.queue.truncate(16 * self.variables);
+            guesses.queue.truncate(MAX_GUESSES * self.variables);
         }
     }
 
@@ -352,39 +394,40 @@ impl Survey {
 
     /// If half of the sets miss every term left, these number about ln 2 over density^order.
     fn terms_left(&self) -> f64 {
-        0.7 / self.density().powf(self.order)
+        LN_2 / self.density().powf(self.order)
     }
 
     fn is_affordable(&self, terms: f64) -> bool {
-        let each = 2.0 + self.order * (self.density() * self.variables as f64 + 1.0).log2();
-        let others = self.batches.saturating_sub(self.spent) as f64;
-        let allowance = ALLOWANCE * self.variables as f64 + others / 5.0;
+        let cost_per_term =
+            2.0 + self.order * (self.density() * self.variables as f64 + 1.0).log2();
+        let others = self.offered.saturating_sub(self.spent) as f64;
+        let allowance = ALLOWANCE * self.variables as f64 + others / OTHERS_PER_TEST;
         // The estimate is rough, so the less it overshoots, the more is spent on sharpening it.
-        let overshoot = (self.spent as f64 + terms * each) / allowance;
+        let overshoot = (self.spent as f64 + terms * cost_per_term) / allowance;
         self.spent as f64 * overshoot <= allowance
     }
 
-    fn next_probe(&mut self, rng: &mut Rng) -> Option<GroupTest> {
+    fn next_test(&mut self, rng: &mut Rng) -> Option<GroupTest> {
         if self.log_odds >= TRUSTED {
-            return self.solve(rng);
+            return self.anneal(rng);
         }
         if !self.is_affordable(self.terms_left()) {
             return None;
         }
-        // Some probes stay random even while guesses succeed: only they tell how much is left.
-        let rules = if rng.below(8) == 0 { 0 } else { 2 };
+        let rules = if rng.below(RANDOM_EVERY) == 0 { 0 } else { 2 };
         for (rule, guesses) in self.guesses[..rules].iter_mut().enumerate().rev() {
             while let Some(set) = guesses.queue.pop_front() {
-                if guesses.tries < 6 * (guesses.hits + 4) && !self.polynomial.contains(&set) {
+                let has_tries = guesses.tries < TRIES_PER_HIT * (guesses.hits + FREE_HITS);
+                if has_tries && !self.polynomial.contains(&set) {
                     guesses.tries += 1;
                     return Some(GroupTest::new(Origin::Guess(rule), set));
                 }
             }
         }
-        // More probes than terms would find the same ones.
-        let is_bisecting = |probe: &&GroupTest| probe.high.is_some();
-        let is_crowded = self.probes.iter().filter(is_bisecting).count() as f64 > self.terms_left();
-        if is_crowded || self.probes.len() > self.variables {
+        // More bisections than terms would find the same ones.
+        let is_bisecting = |test: &&GroupTest| test.high.is_some();
+        let is_crowded = self.tests.iter().filter(is_bisecting).count() as f64 > self.terms_left();
+        if is_crowded || self.tests.len() > self.variables {
             return None;
         }
         let mut set = Vec::new();
@@ -394,29 +437,30 @@ impl Survey {
         Some(GroupTest::new(Origin::Random(self.log_odds), set))
     }
 
-    /// Anneals the polynomial for as long as has been earned, until it has an optimum to try.
-    fn solve(&mut self, rng: &mut Rng) -> Option<GroupTest> {
-        let (tolerance, started_at) = (self.tolerance(), self.batches);
-        let solver = self.solver.get_or_insert_with(|| Solver {
-            landscape: self.polynomial.to_clauses(tolerance),
+    /// Anneals the polynomial for the delta evaluations earned. Returns a test of its optimum.
+    fn anneal(&mut self, rng: &mut Rng) -> Option<GroupTest> {
+        let (tolerance, started_at) = (self.tolerance(), self.offered);
+        let annealing = self.annealing.get_or_insert_with(|| Annealing {
+            clauses: self.polynomial.to_clauses(tolerance),
             search: Reheating::default(),
             best: f64::NEG_INFINITY,
             started_at,
         });
-        let since = self.batches - solver.started_at;
-        // The survey's share comes in parts, as an easy polynomial needs only the first.
-        let earned =
-            DELTAS_EARNED[0] * self.spent.max(self.variables as u64) * (since + 1).min(64) / 64;
-        let limit = (earned + DELTAS_EARNED[1] * since).saturating_sub(solver.search.deltas());
-        if limit < 8 * self.variables as u64 {
+        let since = self.offered - annealing.started_at;
+        let paid = (since + 1).min(INSTALMENTS);
+        let earned = DELTAS_PER_TEST * self.spent.max(self.variables as u64) * paid / INSTALMENTS;
+        let limit =
+            (earned + DELTAS_PER_EVALUATION * since).saturating_sub(annealing.search.deltas());
+        if limit < MIN_SWEEPS * self.variables as u64 {
             return None;
         }
-        let trip = solver.search.advance(&solver.landscape, limit.min(1 << 21) as usize, rng);
-        let find = trip.finds.into_iter().max_by(|a, b| a.fitness.total_cmp(&b.fitness))?;
-        if find.fitness < solver.best - tolerance {
+        let sweep =
+            annealing.search.advance(&annealing.clauses, limit.min(MAX_DELTAS) as usize, rng);
+        let find = sweep.finds.into_iter().max_by(|a, b| a.fitness.total_cmp(&b.fitness))?;
+        if find.fitness < annealing.best - tolerance {
             return None;
         }
-        solver.best = solver.best.max(find.fitness);
+        annealing.best = annealing.best.max(find.fitness);
         let mut set: Vec<_> = bits::ones(&find.point).map(|variable| variable as u32).collect();
         set.shuffle(rng);
         Some(GroupTest::new(Origin::Optimum, set))

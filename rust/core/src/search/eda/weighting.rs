@@ -1,4 +1,5 @@
-//! From values to weights.
+//! Selection in an estimation-of-distribution algorithm: turns a population's scores into the
+//! weights that the model is fitted to.
 
 use fearless_simd::{Level, dispatch, f64x8, mask32x8, prelude::*, u32x8};
 use rand::seq::SliceRandom;
@@ -9,16 +10,22 @@ use crate::evaluation::score::{ordered, unordered};
 use crate::numeric::random::{Draw, Rng};
 use crate::{Error, Result, Score};
 
+/// Smaller weights, relative to the largest, are dropped so that normalizing cannot underflow.
+const MIN_WEIGHT: f64 = 1e-290;
+/// `best_rows` samples n to this power of n values, and brackets the threshold by this many
+/// standard deviations of its rank, at worst. These rules of thumb trade sampling against misses.
+const SAMPLE_POWER: f64 = 0.6;
+const BRACKET_SIGMAS: usize = 3;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Weighting {
-    /// Algorithm 1: the values themselves.
+    /// Weights proportional to the values (Algorithm 1).
     Proportional {},
-    /// Algorithm 2: equal weights on the best share.
+    /// Equal weights on the best share `keep` (Algorithm 2).
     Quantile { keep: f64 },
     /// The chance of winning a tournament among `pressure` points.
     Rank { pressure: f64 },
-    /// The winners of actual tournaments, of which each point enters `size`. A row stands once
-    /// for each win.
+    /// The winners of random tournaments of `size` points. A row is listed once for each win.
     Tournament { size: usize },
     /// exp(value / temperature); without a temperature, the values' standard deviation serves.
     Boltzmann { temperature: Option<f64> },
@@ -37,14 +44,14 @@ impl Selection {
         Self { weights: vec![1.0 / rows.len() as f64; rows.len()], rows }
     }
 
-    /// From non-negative weights. Infinite ones share everything, and all zeros count as equal.
+    /// Normalizes non-negative weights. Infinite ones share the total; all zeros count as equal.
     pub fn from_weights(weights: &[f64]) -> Self {
         let top = weights.iter().fold(0.0, |top, &weight| if weight > top { weight } else { top });
         let rows = 0..weights.len() as u32;
         if top == 0.0 || top == f64::INFINITY {
             return Self::equal(rows.filter(|&row| weights[row as usize] == top).collect());
         }
-        let rows: Vec<_> = rows.filter(|&row| weights[row as usize] / top > 1e-290).collect();
+        let rows: Vec<_> = rows.filter(|&row| weights[row as usize] / top > MIN_WEIGHT).collect();
         let mut weights: Vec<_> = rows.iter().map(|&row| weights[row as usize] / top).collect();
         let total: f64 = weights.iter().sum();
         weights.iter_mut().for_each(|weight| *weight /= total);
@@ -74,7 +81,7 @@ impl Weighting {
         let rows: Vec<_> = rows.collect();
         let mut values: Vec<_> = rows.iter().map(|row| score(row).value).collect();
         if rows.iter().any(|row| !score(row).is_valid()) {
-            // Values and violations share no scale; their common order does.
+            // Values and violations share no scale, so ranks stand in for both.
             let mut sorted: Vec<_> = rows.iter().map(score).collect();
             sorted.sort_unstable();
             let rank = |row| sorted.partition_point(|other| *other <= score(row)) as f64;
@@ -136,24 +143,24 @@ fn best_rows(values: &[f64], count: usize, level: Level, rng: &mut Rng) -> Vec<u
         return tied().nth(rng.below(tied().count())).into_iter().collect();
     }
     // A sample brackets the threshold (Floyd and Rivest), so that one vector pass leaves few rows
-    // in doubt. If the bracket misses, all are.
-    let size = (values.len() as f64).powf(0.6) as usize;
+    // undecided. If the bracket misses, the exact selection below runs on all rows.
+    let size = (values.len() as f64).powf(SAMPLE_POWER) as usize;
     let mut sample: Vec<_> = (0..size).map(|_| ordered(values[rng.below(values.len())])).collect();
-    let (middle, reach) = (size - count * size / values.len(), 3 * size.isqrt() / 2);
+    let (middle, margin) = (size - count * size / values.len(), BRACKET_SIGMAS * size.isqrt() / 2);
     let mut at = |rank: usize| unordered(*sample.select_nth_unstable(rank).1);
-    let high = if middle + reach < size { at(middle + reach) } else { f64::INFINITY };
-    let low = if middle > reach { at(middle - reach) } else { f64::NEG_INFINITY };
-    let (mut rows, mut doubtful) = dispatch!(level, simd => split(simd, values, low, high));
-    if rows.len() > count || rows.len() + doubtful.len() < count {
-        (rows, doubtful) = (Vec::new(), (0..values.len() as u32).collect());
+    let high = if middle + margin < size { at(middle + margin) } else { f64::INFINITY };
+    let low = if middle > margin { at(middle - margin) } else { f64::NEG_INFINITY };
+    let (mut rows, mut undecided) = dispatch!(level, simd => split(simd, values, low, high));
+    if rows.len() > count || rows.len() + undecided.len() < count {
+        (rows, undecided) = (Vec::new(), (0..values.len() as u32).collect());
     }
     if rows.len() < count {
-        let rest: Vec<_> = doubtful.iter().map(|&row| values[row as usize]).collect();
+        let rest: Vec<_> = undecided.iter().map(|&row| values[row as usize]).collect();
         let mut keys: Vec<_> = rest.iter().map(|&value| ordered(value)).collect();
         let threshold = unordered(*keys.select_nth_unstable(rest.len() + rows.len() - count).1);
         let (above, mut tied) = dispatch!(level, simd => split(simd, &rest, threshold, threshold));
-        let (lucky, _) = tied.partial_shuffle(rng, count - rows.len() - above.len());
-        rows.extend(above.iter().chain(&*lucky).map(|&at| doubtful[at as usize]));
+        let (chosen, _) = tied.partial_shuffle(rng, count - rows.len() - above.len());
+        rows.extend(above.iter().chain(&*chosen).map(|&at| undecided[at as usize]));
     }
     rows
 }

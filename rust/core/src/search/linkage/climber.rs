@@ -1,7 +1,8 @@
-//! One point's way up: single changes, plateaus, and then optimal mixing with each level.
+//! Improves one solution for the population pyramid: first-improvement hill climbing, a search of
+//! any plateau, and then optimal mixing with each level.
 //!
-//! To fill a batch, a climber tries moves before it knows how earlier ones went. A move that
-//! helped a point which the climber has since left is simply tried again.
+//! To fill a batch, a climber proposes moves before it knows the scores of earlier ones. A move
+//! that improved a point which the climber has since left is retried on the current point.
 
 use std::cmp::Ordering;
 use std::collections::VecDeque;
@@ -18,18 +19,20 @@ use crate::numeric::points::fingerprint;
 use crate::numeric::random::{Draw, Rng};
 use crate::{Context, Gene, Score, Space, packed};
 
-/// Members of a level to look through for one that differs on a cluster.
+/// The most members of a level that are searched for a donor that differs on a cluster. This rule
+/// of thumb bounds the time spent on clusters where the level has converged.
 const DONORS: usize = 32;
 
+/// A point with its fingerprint.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(bound = "")]
-struct Spot<G: Gene> {
+struct Solution<G: Gene> {
     #[serde(with = "packed")]
     point: Vec<G>,
     key: u64,
 }
 
-impl<G: Gene> Spot<G> {
+impl<G: Gene> Solution<G> {
     fn new(point: Vec<G>) -> Self {
         Self { key: fingerprint(&point), point }
     }
@@ -37,8 +40,8 @@ impl<G: Gene> Spot<G> {
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(bound = "")]
-struct Trial<G: Gene> {
-    spot: Spot<G>,
+struct Move<G: Gene> {
+    solution: Solution<G>,
     #[serde(with = "packed")]
     changed: Vec<u32>,
     /// The fingerprint of the point that it changed.
@@ -50,20 +53,22 @@ struct Trial<G: Gene> {
 #[serde(bound = "")]
 enum Phase<G: Gene> {
     Starting,
-    /// Goes round the single changes until all have failed since the last improvement.
+    /// Cycles through the single changes until all have failed since the last improvement.
+    /// `neutral` collects the variables whose change left the score as it was.
     Singles {
         next: usize,
         left: usize,
         left_in_pass: usize,
         neutral: Vec<u32>,
     },
-    /// Remembers where it began, and how many single changes had yet to fail there.
+    /// Changes many neutral variables at once. If that fails, `Singles` resumes at `entrance`.
     Plateau {
         plateau: Plateau,
-        entrance: Spot<G>,
+        entrance: Solution<G>,
         next: usize,
         left: usize,
     },
+    /// Copies each cluster of variables from a donor in `level`, and keeps what is no worse.
     Mixing {
         level: usize,
         clusters: Arc<Clusters>,
@@ -75,26 +80,35 @@ enum Phase<G: Gene> {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(bound = "")]
 pub struct Climber<G: Gene> {
-    here: Spot<G>,
+    current: Solution<G>,
     pub score: Score,
-    /// Where it will be if the retries that are out all succeed; new trials start there.
-    ahead: Spot<G>,
+    /// The point that results if all pending retries succeed. New moves start from it.
+    speculative: Solution<G>,
     phase: Phase<G>,
     /// Each single change, as a variable and which of its other values to try, in random order.
     #[serde(with = "packed")]
     singles: Vec<[u32; 2]>,
-    trials: VecDeque<Trial<G>>,
-    retries: VecDeque<Trial<G>>,
+    /// The moves that await their scores, oldest first.
+    pending: VecDeque<Move<G>>,
+    retries: VecDeque<Move<G>>,
 }
 
 impl<G: Gene> Climber<G> {
     pub fn new(point: Vec<G>) -> Self {
-        let (here, score, phase) = (Spot::new(point), Score::default(), Phase::Starting);
-        let (trials, retries) = Default::default();
-        Self { ahead: here.clone(), here, score, phase, singles: Vec::new(), trials, retries }
+        let (current, score, phase) = (Solution::new(point), Score::default(), Phase::Starting);
+        let (pending, retries) = Default::default();
+        Self {
+            speculative: current.clone(),
+            current,
+            score,
+            phase,
+            singles: Vec::new(),
+            pending,
+            retries,
+        }
     }
 
-    /// Goes on until it is done, which it returns, or has to wait with `depth` trials out.
+    /// Climbs until the batch is full or `depth` moves are pending. Returns whether it is done.
     pub fn advance(
         &mut self,
         request: &mut Request<G>,
@@ -104,26 +118,28 @@ impl<G: Gene> Climber<G> {
         rng: &mut Rng,
     ) -> bool {
         if let Phase::Starting = self.phase {
-            let Some(score) = request.look(&self.here.point, self.here.key) else { return false };
+            let Some(score) = request.look(&self.current.point, self.current.key) else {
+                return false;
+            };
             (self.score, self.singles) = (score, context.space.single_changes());
             self.singles.shuffle(rng);
-            self.phase = self.pass(0, self.singles.len());
+            self.phase = self.singles_phase(0, self.singles.len());
         }
         loop {
             while let Some(score) =
-                self.trials.front().and_then(|t| request.look(&t.spot.point, t.spot.key))
+                self.pending.front().and_then(|m| request.look(&m.solution.point, m.solution.key))
             {
                 self.judge(score, request);
             }
-            if self.trials.len() >= depth || request.room() == 0 {
+            if self.pending.len() >= depth || request.room() == 0 {
                 return false;
             }
-            if let Some(trial) = self.next_trial(levels, depth, context.space, rng) {
-                if !self.trials.is_empty() {
-                    request.look(&trial.spot.point, trial.spot.key);
+            if let Some(tried) = self.next_move(levels, depth, context.space, rng) {
+                if !self.pending.is_empty() {
+                    request.look(&tried.solution.point, tried.solution.key);
                 }
-                self.trials.push_back(trial);
-            } else if !self.trials.is_empty() {
+                self.pending.push_back(tried);
+            } else if !self.pending.is_empty() {
                 return false;
             } else if !self.next_phase(levels, context, rng) {
                 return true;
@@ -131,32 +147,32 @@ impl<G: Gene> Climber<G> {
         }
     }
 
-    fn pass(&self, next: usize, left: usize) -> Phase<G> {
+    fn singles_phase(&self, next: usize, left: usize) -> Phase<G> {
         Phase::Singles { next, left, left_in_pass: self.singles.len(), neutral: Vec::new() }
     }
 
-    /// Acts on the oldest trial's score.
+    /// Accepts or rejects the oldest pending move, or queues it for a retry.
     fn judge(&mut self, score: Score, request: &Request<G>) {
-        let Some(trial) = self.trials.pop_front() else { return };
-        let is_current = trial.parent == self.here.key;
-        let parent = if is_current { Some(self.score) } else { request.cache().get(trial.parent) };
+        let Some(tried) = self.pending.pop_front() else { return };
+        let is_current = tried.parent == self.current.key;
+        let parent = if is_current { Some(self.score) } else { request.cache().get(tried.parent) };
         let outcome = score.cmp(&parent.unwrap_or(self.score));
         let is_accepted = match &mut self.phase {
             Phase::Plateau { plateau, .. } => {
                 if parent == Some(self.score) || outcome == Ordering::Less {
-                    plateau.observe(&trial.changed, outcome);
+                    plateau.observe(&tried.changed, outcome);
                 }
                 if score > self.score {
-                    plateau.improved_by(&trial.changed);
+                    plateau.improved_by(&tried.changed);
                 }
                 score > self.score || (is_current && outcome == Ordering::Equal)
             }
             _ if !is_current && outcome == Ordering::Greater => {
-                return self.retries.push_back(trial);
+                return self.retries.push_back(tried);
             }
             Phase::Singles { left, neutral, .. } => {
                 match outcome {
-                    Ordering::Equal => neutral.extend(&trial.changed),
+                    Ordering::Equal => neutral.extend(&tried.changed),
                     Ordering::Greater => *left = self.singles.len() - 1,
                     Ordering::Less => {}
                 }
@@ -165,25 +181,25 @@ impl<G: Gene> Climber<G> {
             _ => is_current && outcome != Ordering::Less,
         };
         if is_accepted {
-            (self.here, self.score) = (trial.spot, score);
+            (self.current, self.score) = (tried.solution, score);
         }
-        // Only a successful retry leaves the chain of retries behind it standing.
-        if is_accepted != trial.is_retry {
-            self.ahead.clone_from(&self.here);
+        // A failed retry or an accepted new move invalidates the speculative point.
+        if is_accepted != tried.is_retry {
+            self.speculative.clone_from(&self.current);
         }
     }
 
-    fn next_trial(
+    fn next_move(
         &mut self,
         levels: &Levels<G>,
         depth: usize,
         space: &Space,
         rng: &mut Rng,
-    ) -> Option<Trial<G>> {
-        let (mut point, parent) = (self.ahead.point.clone(), self.ahead.key);
+    ) -> Option<Move<G>> {
+        let (mut point, parent) = (self.speculative.point.clone(), self.speculative.key);
         let retry = self.retries.pop_front();
         let changed = match (&retry, &mut self.phase) {
-            (Some(retry), _) => copy(&retry.changed, &retry.spot.point, &mut point),
+            (Some(retry), _) => copy(&retry.changed, &retry.solution.point, &mut point),
             (None, Phase::Starting) => return None,
             (None, Phase::Singles { next, left, left_in_pass, .. }) => {
                 (*left, *left_in_pass) =
@@ -216,11 +232,11 @@ impl<G: Gene> Climber<G> {
             },
         };
         space.repair(&mut point, &changed, rng);
-        let spot = Spot::new(point);
+        let solution = Solution::new(point);
         if retry.is_some() {
-            self.ahead.clone_from(&spot);
+            self.speculative.clone_from(&solution);
         }
-        Some(Trial { spot, changed, parent, is_retry: retry.is_some() })
+        Some(Move { solution, changed, parent, is_retry: retry.is_some() })
     }
 
     /// Returns false after the last phase.
@@ -230,21 +246,21 @@ impl<G: Gene> Climber<G> {
             Phase::Singles { next, left, mut neutral, .. } if neutral.len() > 1 => {
                 neutral.sort_unstable();
                 neutral.dedup();
-                let (plateau, entrance) = (Plateau::new(neutral, variables), self.here.clone());
+                let (plateau, entrance) = (Plateau::new(neutral, variables), self.current.clone());
                 self.phase = Phase::Plateau { plateau, entrance, next, left };
                 return true;
             }
             Phase::Plateau { plateau, next, .. } if plateau.improvements > 0 => {
-                self.phase = self.pass(next, self.singles.len());
+                self.phase = self.singles_phase(next, self.singles.len());
                 return true;
             }
             phase @ (Phase::Singles { next, left, .. } | Phase::Plateau { next, left, .. }) => {
-                // Back at the entrance, the single changes that failed there need no second look.
+                // Back at the entrance, the single changes that failed there need no retest.
                 if let Phase::Plateau { entrance, .. } = phase {
-                    (self.here, self.ahead) = (entrance.clone(), entrance);
+                    (self.current, self.speculative) = (entrance.clone(), entrance);
                 }
                 if left > 0 {
-                    self.phase = self.pass(next, left);
+                    self.phase = self.singles_phase(next, left);
                     return true;
                 }
                 (0, true)
@@ -253,7 +269,7 @@ impl<G: Gene> Climber<G> {
             Phase::Starting => return true,
         };
         if has_improved {
-            levels.add(level, &self.here.point, variables, rng);
+            levels.add(level, &self.current.point, variables, rng);
         }
         let Some(clusters) = levels.clusters(level, context, rng) else { return false };
         self.phase = Phase::Mixing { level, clusters, next: 0, before: self.score };

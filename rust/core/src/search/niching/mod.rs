@@ -1,9 +1,12 @@
-//! Every optimum on reals: a mixture with one Gaussian for each hill, each climbing on its own.
+//! Niching: finds every global optimum on reals, by one CMA-ES run (a climb) on each hill.
 //!
-//! Each epoch samples more of the box. A good point that shares a hill with no better one nearby
-//! seeds a Gaussian (hill-valley clustering, after Maree and others), which CMA-ES takes to the
-//! top. A summit that shares a hill with none found before is a new optimum. Other climbs start
-//! from what the summits suggest, and each kind of start gets evaluations as it finds optima.
+//! Each epoch samples the box more finely. A good sample that shares a hill with no better one
+//! nearby seeds a climb (hill-valley clustering, after Maree and others). The climb's result enters
+//! the elite archive, unless its hill already has a better elite. Further climbs start from the
+//! elites, and each kind of start gets more evaluations as it finds optima.
+//!
+//! Here and in the submodules, distances are in normalized coordinates. Apart from limits on memory
+//! and rounding, the constants come from tuning `find_optima` on the CEC 2013 niching suite.
 
 mod elites;
 mod seeding;
@@ -12,19 +15,47 @@ mod starts;
 
 use elites::EliteArchive;
 use serde::{Deserialize, Serialize};
-use solvers::{Detour, HillTest, Sample, Spot, nearest};
+use solvers::{Deflation, HillValleyTest, Sample, Solution, nearest};
 
 use super::es::EvolutionStrategy;
 use super::scheduler::{BatchSolver, PolicyContext, RestartPolicy};
 use crate::search::allocator::Allocator;
 use crate::{Score, packed};
 
-/// Summits that fall short are remembered up to this number.
-const MAX_LESSER: usize = 2000;
+/// The archive has room for this many elites beyond the optima that were asked for.
+const MAX_SUBOPTIMAL: usize = 2000;
+/// The default tolerance, as a share of the value range, which is at most so many valley depths.
+const TOLERANCE: f64 = 1e-6;
+const MAX_VALLEY_DEPTHS: f64 = 100.0;
+/// Relative rounding errors that are forgiven in an optimum's value, and in a hill-valley test.
+const OPTIMUM_ROUNDING: f64 = 1e-13;
+const VALLEY_ROUNDING: f64 = 1e-14;
+/// A dip is a valley if it is deeper than this share of the value range, or than so many spreads.
+const VALLEY_SHARE: f64 = 1e-9;
+const VALLEY_SPREADS: f64 = 1e3;
+/// A climb's result is tested against this many nearest elites. A test takes one point for each
+/// sample spacing, plus 1 for a seed or `RESULT_POINTS` for a result, up to `MAX_POINTS`.
+const NEIGHBOURS: usize = 2;
+const RESULT_POINTS: usize = 4;
+const MAX_POINTS: usize = 8;
+/// Closer solutions count as one: between two climbs to one cusp, rounding would pass for a valley.
+const MIN_DISTANCE: f64 = 1e-11;
+/// A climb may be stopped as a duplicate once its radius is this share of the capped spacing.
+const DUPLICATE_RADIUS: f64 = 0.03;
+const MAX_SPACING: f64 = 0.3;
+/// A climb has converged below this spread, as a share of the value range, and this radius.
+const FINAL_SPREAD: f64 = 1e-10;
+const FINAL_RADIUS: f64 = 1e-7;
+/// The first step size of a climb: from the user's point, after a hop (as a share of the distance
+/// to the nearest elite), and its limits after deflation.
+const USER_STEP: f64 = 0.01;
+const HOP_STEP: f64 = 0.03;
+const MIN_STEP: f64 = 1e-9;
+const MAX_STEP: f64 = 0.1;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Niching {
-    /// How far below the best an optimum may lie; by default a millionth of the relief.
+    /// How far below the best value an optimum may lie.
     tolerance: Option<f64>,
     capacity: usize,
     #[serde(default = "allocator")]
@@ -40,11 +71,10 @@ struct State {
     #[serde(with = "packed")]
     shift: Vec<f64>,
     drawn: usize,
-    /// Points that arrived for the next epoch, and the number that have been asked for it.
-    samples: Vec<Spot>,
-    sampling: usize,
-    /// This epoch's selection, best first, and the next to be considered.
-    seeds: Vec<Spot>,
+    /// The evaluated samples from which the next epoch selects its seeds.
+    samples: Vec<Solution>,
+    /// This epoch's seeds, best first, and the index of the next one to screen.
+    seeds: Vec<Solution>,
     next_seed: usize,
     /// The typical distance between neighbouring samples, and their median value.
     spacing: f64,
@@ -52,8 +82,8 @@ struct State {
     /// Evaluations and climbs on this epoch's seeds since one last led to a new optimum.
     fruitless_evaluations: usize,
     fruitless_climbs: usize,
-    summits: EliteArchive,
-    /// The lowest value met between two summits.
+    elites: EliteArchive,
+    /// The lowest value at which a hill-valley test has met a valley.
     valley: Option<f64>,
     /// The lowest value among the optima that a checkpoint's record gave.
     recalled: Option<f64>,
@@ -61,18 +91,19 @@ struct State {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum Start {
+    /// From a good sample.
     Seed,
-    /// From beside a summit that falls short, since a rugged hill hides its top.
+    /// From beside a suboptimal elite, since a rugged hill hides its top.
     Revisit,
-    /// From one summit, by the difference between two others.
+    /// From one elite, shifted by the difference between two others.
     Hop,
     /// From afar, with the known optima repelling: their hills may cover nearly all of the box.
-    Detour,
+    Deflation,
 }
 
-const STARTS: [Start; 4] = [Start::Seed, Start::Revisit, Start::Hop, Start::Detour];
-/// Their shares of the evaluations, tuned on CEC 2013. Each new optimum adds this part of its own
-/// share to the kind of start that found it, for good.
+const STARTS: [Start; 4] = [Start::Seed, Start::Revisit, Start::Hop, Start::Deflation];
+/// Each kind of start's share of the evaluations. A new optimum raises the share of the kind that
+/// found it by `CREDIT` times its first value, for good.
 const SHARES: [f64; 4] = [1.0, 3.0, 2.0, 1.0];
 const CREDIT: f64 = 0.25;
 
@@ -89,82 +120,78 @@ pub struct Job {
 #[derive(Clone, Serialize, Deserialize)]
 enum Stage {
     Sampling(Sample),
-    /// Whether a seed is the best on its hill; if so, it is climbed with this step.
-    Screening(HillTest, f64),
+    /// Tests whether a seed is the best on its hill; if so, a climb starts with this step size.
+    Screening(HillValleyTest, f64),
     Hopping(Sample),
-    Detouring(Box<Detour>),
+    Deflating(Box<Deflation>),
     Climbing(Box<EvolutionStrategy>),
-    /// Whether a summit is new, and the others that it has been compared with.
-    Comparing(HillTest, Vec<Spot>),
+    /// Tests whether a climb's result is on a new hill. It lists the elites tested so far.
+    Comparing(HillValleyTest, Vec<Solution>),
 }
 
 impl Niching {
-    /// The scale of values: from the best down to the median of the box or, in a box far wider
-    /// than its hills, to a hundred times the depth of the valleys between them.
-    fn relief(&self, best: Score) -> f64 {
-        let relief = self.state.median.map_or(0.0, |median| best.value - median);
-        let relief =
-            self.state.valley.map_or(relief, |floor| relief.min(100.0 * (best.value - floor)));
-        if relief.is_finite() { relief.max(0.0) } else { 0.0 }
+    /// The scale of values: from the best down to the median sample. In a box far wider than its
+    /// hills that is too large, so the depth of the valleys caps it.
+    fn value_range(&self, best: Score) -> f64 {
+        let range = self.state.median.map_or(0.0, |median| best.value - median);
+        let capped = |floor: f64| range.min(MAX_VALLEY_DEPTHS * (best.value - floor));
+        let range = self.state.valley.map_or(range, capped);
+        if range.is_finite() { range.max(0.0) } else { 0.0 }
     }
 
     /// The lowest score that counts as an optimum.
-    fn bar(&self, best: Score) -> Score {
-        let tolerance = self.tolerance.unwrap_or(1e-6 * self.relief(best));
-        let value = best.value - tolerance - 1e-13 * best.value.abs().min(f64::MAX);
+    fn threshold(&self, best: Score) -> Score {
+        let tolerance = self.tolerance.unwrap_or(TOLERANCE * self.value_range(best));
+        let value = best.value - tolerance - OPTIMUM_ROUNDING * best.value.abs().min(f64::MAX);
         // Recalled optima count until the samples have given a scale to judge them by.
         let recalled = self.state.recalled.filter(|_| self.state.median.is_none());
         Score { value: recalled.map_or(value, |recalled| recalled.min(value)), ..best }
     }
 
-    /// `spread` is how much values vary right around the spot, where that is known.
+    /// `spread` is how much values vary around the solution, if a climb ended there.
     fn test(
         &self,
-        spot: Spot,
-        others: Vec<(f64, &Spot)>,
+        solution: Solution,
+        others: Vec<(f64, &Solution)>,
         spread: Option<f64>,
         best: Score,
-    ) -> HillTest {
-        let least = if spread.is_some() { 4 } else { 1 };
-        let slack = (1e-9 * self.relief(best)).min(1e3 * spread.unwrap_or(f64::INFINITY));
-        HillTest::new(
-            spot,
-            self.ways(others, least),
-            slack + 1e-14 * best.value.abs().min(f64::MAX),
-        )
+    ) -> HillValleyTest {
+        let least = if spread.is_some() { RESULT_POINTS } else { 1 };
+        let local = VALLEY_SPREADS * spread.unwrap_or(f64::INFINITY);
+        let slack = (VALLEY_SHARE * self.value_range(best)).min(local);
+        let rounding = VALLEY_ROUNDING * best.value.abs().min(f64::MAX);
+        HillValleyTest::new(solution, self.segments(others, least), slack + rounding)
     }
 
-    /// Each of some spots at a distance, with the number of points to try on the way there.
-    fn ways(&self, others: Vec<(f64, &Spot)>, least: usize) -> Vec<(Spot, usize)> {
-        // Between the ends of two climbs to one cusp, rounding would pass for a valley.
-        let points = |distance: f64| match distance < 1e-11 {
+    /// Gives each neighbour the number of test points that its distance calls for.
+    fn segments(&self, others: Vec<(f64, &Solution)>, least: usize) -> Vec<(Solution, usize)> {
+        let points = |distance: f64| match distance < MIN_DISTANCE {
             true => 0,
-            false => ((distance / self.state.spacing) as usize + least).min(8),
+            false => ((distance / self.state.spacing) as usize + least).min(MAX_POINTS),
         };
         others.into_iter().map(|(distance, other)| (other.clone(), points(distance))).collect()
     }
 
-    /// Whether a climb has arrived, will fall short, or is about to find a known optimum again.
+    /// Whether a climb has converged, will fall short, or is about to find a known optimum again.
     fn is_over(&self, climb: &EvolutionStrategy, best: Score) -> bool {
-        let (bar, run) = (self.bar(best), climb);
-        let reach = run.gaussian.scales().map(|scale| scale * scale).sum::<f64>().sqrt();
-
-        let is_known = reach < 0.03 * self.state.spacing.min(0.3) && {
-            let near = nearest(&climb.best_position, self.state.summits.reaching(bar), 1);
-            near.first().is_some_and(|(distance, spot)| *distance < reach && spot.score > run.best)
+        let (threshold, spread) = (self.threshold(best), climb.spread);
+        let radius = climb.gaussian.scales().map(|scale| scale * scale).sum::<f64>().sqrt();
+        let is_duplicate = radius < DUPLICATE_RADIUS * self.state.spacing.min(MAX_SPACING) && {
+            let near = nearest(&climb.best_position, self.state.elites.at_least(threshold), 1);
+            near.iter().any(|(distance, elite)| *distance < radius && elite.score > climb.best)
         };
-        // In a box far wider than its hills the relief is vast, so the position must settle too.
-        let has_arrived =
-            run.spread > 0.0 && run.spread < 1e-10 * self.relief(best) && reach < 1e-7;
-        is_known || has_arrived || climb.cannot_reach(bar)
+        // In a box far wider than its hills the value range is vast, so the radius must shrink too.
+        let is_level = spread > 0.0 && spread < FINAL_SPREAD * self.value_range(best);
+        is_duplicate || (is_level && radius < FINAL_RADIUS) || climb.cannot_reach(threshold)
     }
 
-    fn keep(&mut self, test: &HillTest, start: Start, context: &mut PolicyContext) {
+    /// Archives a tested result, and rewards its kind of start if it is a new optimum.
+    fn keep(&mut self, test: &HillValleyTest, start: Start, context: &mut PolicyContext) {
         let best = context.incumbent.score;
         self.state.valley = self.state.valley.into_iter().chain(test.floor).reduce(f64::min);
-        let (is_optimum, state) = (test.spot.score >= self.bar(best), &mut self.state);
-        let is_new =
-            state.summits.keep(test.spot.clone(), test.neighbour(), self.capacity + MAX_LESSER);
+        let (is_optimum, state) = (test.solution.score >= self.threshold(best), &mut self.state);
+        let capacity = self.capacity + MAX_SUBOPTIMAL;
+        let is_new = state.elites.keep(test.solution.clone(), test.neighbour(), capacity);
         if is_new && is_optimum {
             context.has_progressed = true;
             (state.fruitless_evaluations, state.fruitless_climbs) = (0, 0);
@@ -173,10 +200,14 @@ impl Niching {
     }
 }
 
-/// With the usual population, doubled so many times.
+/// A CMA-ES run whose population is the usual one, doubled `doublings` times.
 fn climb(from: Vec<f64>, step: f64, doublings: u32, context: &PolicyContext) -> EvolutionStrategy {
     let population = EvolutionStrategy::usual_population(from.len()) << doublings;
     EvolutionStrategy::cma(from, step, population, context.coordinates)
+}
+
+fn climbing(from: Vec<f64>, step: f64, doublings: u32, context: &PolicyContext) -> Stage {
+    Stage::Climbing(climb(from, step, doublings, context).into())
 }
 
 impl RestartPolicy for Niching {
@@ -184,8 +215,8 @@ impl RestartPolicy for Niching {
 
     fn start(&mut self, context: &mut PolicyContext) -> Option<Job> {
         if context.incumbent.is_unexplored {
-            let climb = climb(context.incumbent.position.clone(), 0.01, 0, context);
-            return Some(Job { stage: Stage::Climbing(climb.into()), start: Start::Seed });
+            let stage = climbing(context.incumbent.position.clone(), USER_STEP, 0, context);
+            return Some(Job { stage, start: Start::Seed });
         }
         let (order, epoch) = (self.allocator.order().into_iter(), self.state.epoch);
         for start in
@@ -193,13 +224,13 @@ impl RestartPolicy for Niching {
         {
             let stage = match start {
                 Start::Hop => self.hop(context),
-                Start::Detour => self.detour(context),
-                _ => self.revisit(context).or_else(|| self.look_around(context)),
+                Start::Deflation => self.deflation(context),
+                _ => self.revisit(context).or_else(|| self.near_optimum(context)),
             };
             match stage {
                 Some(stage) => return Some(Job { stage, start }),
-                // An attempt that came to nothing has its price, or it would be made every time.
-                None => self.allocator.charge(start as usize, seeding::SAMPLE),
+                // A failed attempt is charged too, or its kind would always come first.
+                None => self.allocator.charge(start as usize, seeding::SAMPLE_SIZE),
             }
         }
         Some(Job { stage: self.seed(context), start: Start::Seed })
@@ -208,7 +239,7 @@ impl RestartPolicy for Niching {
     fn solver(job: &mut Job) -> &mut dyn BatchSolver {
         match &mut job.stage {
             Stage::Sampling(sample) | Stage::Hopping(sample) => sample,
-            Stage::Detouring(detour) => detour.as_mut(),
+            Stage::Deflating(deflation) => deflation.as_mut(),
             Stage::Screening(test, _) | Stage::Comparing(test, _) => test,
             Stage::Climbing(climb) => climb.as_mut(),
         }
@@ -220,53 +251,49 @@ impl RestartPolicy for Niching {
         self.state.fruitless_evaluations += if job.start == Start::Seed { spent } else { 0 };
         job.stage = match &job.stage {
             Stage::Climbing(climb) if spent == 0 || self.is_over(climb, best) => {
-                let spot = Spot { position: climb.best_position.clone(), score: climb.best };
-                if spot.score.value.is_nan() {
+                if climb.best.value.is_nan() {
                     return false;
                 }
-                Stage::Comparing(self.test(spot, Vec::new(), Some(climb.spread), best), Vec::new())
+                let result = Solution { position: climb.best_position.clone(), score: climb.best };
+                let test = self.test(result, Vec::new(), Some(climb.spread), best);
+                Stage::Comparing(test, Vec::new())
             }
-            Stage::Detouring(detour) if spent == 0 || detour.is_over() => {
-                let (position, run) = (detour.climb.best_position.clone(), &detour.climb);
-                let score = Score {
-                    value: detour.top + run.best.value / detour.weight(&position),
-                    ..run.best
-                };
-                let others = nearest(&position, detour.known.iter(), 2);
-                let step = run.gaussian.scales().fold(1e-9, f64::max).min(0.1);
-                Stage::Screening(
-                    self.test(Spot { position, score }, others, Some(run.spread), best),
-                    step,
-                )
+            Stage::Deflating(deflation) if spent == 0 || deflation.is_over() => {
+                let (position, run) = (deflation.climb.best_position.clone(), &deflation.climb);
+                let value = deflation.top + run.best.value / deflation.weight(&position);
+                let others = nearest(&position, deflation.known.iter(), NEIGHBOURS);
+                let step = run.gaussian.scales().fold(MIN_STEP, f64::max).min(MAX_STEP);
+                let solution = Solution { position, score: Score { value, ..run.best } };
+                Stage::Screening(self.test(solution, others, Some(run.spread), best), step)
             }
             _ if spent > 0 => return true,
             Stage::Hopping(sample) => {
-                let Some(spot) = sample.spots().max_by_key(|spot| spot.score) else { return false };
-                let room = nearest(&spot.position, self.state.summits.all(), 1)[0].0;
-                Stage::Climbing(
-                    climb(spot.position, 0.03 * room / (dimension as f64).sqrt(), 0, context)
-                        .into(),
-                )
+                let Some(hop) = sample.solutions().max_by_key(|s| s.score) else {
+                    return false;
+                };
+                let distance = nearest(&hop.position, self.state.elites.all(), 1)[0].0;
+                let step = HOP_STEP * distance / (dimension as f64).sqrt();
+                climbing(hop.position, step, 0, context)
             }
             Stage::Screening(test, step) if test.neighbour().is_none() => {
                 self.state.fruitless_climbs += usize::from(job.start == Start::Seed);
-                Stage::Climbing(climb(test.spot.position.clone(), *step, 0, context).into())
+                climbing(test.solution.position.clone(), *step, 0, context)
             }
             Stage::Sampling(sample) => {
-                self.state.samples.extend(sample.spots());
+                self.state.samples.extend(sample.solutions());
                 return false;
             }
             Stage::Comparing(test, seen) => {
-                // Other lanes may have brought summits, or replaced the twin, during the test.
-                let summits = &self.state.summits;
-                let mut others = nearest(&test.spot.position, summits.all(), 2);
+                // Other jobs may have added or replaced elites during the test.
+                let elites = &self.state.elites;
+                let mut others = nearest(&test.solution.position, elites.all(), NEIGHBOURS);
                 others.retain(|(_, other)| seen.iter().all(|old| old.position != other.position));
-                if others.is_empty() || summits.index_of(test.neighbour()).is_some() {
+                if others.is_empty() || elites.index_of(test.neighbour()).is_some() {
                     self.keep(test, job.start, context);
                     return false;
                 }
                 let seen = seen.iter().chain(others.iter().map(|other| other.1)).cloned().collect();
-                Stage::Comparing(test.against(self.ways(others, 4)), seen)
+                Stage::Comparing(test.against(self.segments(others, RESULT_POINTS)), seen)
             }
             _ => return false,
         };
@@ -275,16 +302,12 @@ impl RestartPolicy for Niching {
 
     fn recall(&mut self, position: Vec<f64>, score: Score) {
         self.state.recalled = Some(score.value.min(self.state.recalled.unwrap_or(f64::INFINITY)));
-        self.state.summits.keep(Spot { position, score }, None, self.capacity + MAX_LESSER);
+        self.state.elites.keep(Solution { position, score }, None, self.capacity + MAX_SUBOPTIMAL);
     }
 
     fn optima(&self, best: Score) -> Vec<(&[f64], Score)> {
-        let optima = self
-            .state
-            .summits
-            .reaching(self.bar(best))
-            .take_while(|spot| spot.score.is_valid())
-            .take(self.capacity);
-        optima.map(|spot| (&spot.position[..], spot.score)).collect()
+        let optima = self.state.elites.at_least(self.threshold(best));
+        let optima = optima.take_while(|elite| elite.score.is_valid()).take(self.capacity);
+        optima.map(|elite| (&elite.position[..], elite.score)).collect()
     }
 }

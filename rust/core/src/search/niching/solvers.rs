@@ -1,4 +1,4 @@
-//! The rounds that niching needs besides plain climbs: samples, hill-valley tests, and detours.
+//! Niching's batch solvers besides CMA-ES: plain samples, hill-valley tests, and deflation.
 
 use fearless_simd::Level;
 use serde::{Deserialize, Serialize};
@@ -11,30 +11,39 @@ use crate::search::scheduler::BatchSolver;
 use crate::space::NormalizedCoordinates;
 use crate::{Points, Score};
 
+/// A test's first point lies this far along its segment: near the middle, but off any lattice.
+const FIRST_TEST_POINT: f64 = 0.47;
+/// Deflation ends when every standard deviation is below this.
+const FINAL_SCALE: f64 = 0.003;
+/// This is added to a squared distance, so that the deflation weight is finite at a known optimum.
+const SOFTENING: f64 = 1e-30;
+
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Spot {
+pub struct Solution {
     #[serde(with = "crate::packed")]
     pub position: Vec<f64>,
     pub score: Score,
 }
 
-/// The nearest `count` of some spots, nearest first, with their distances.
+/// The `count` solutions nearest to a position, nearest first, with their distances.
 pub fn nearest<'a>(
     to: &[f64],
-    spots: impl Iterator<Item = &'a Spot>,
+    solutions: impl Iterator<Item = &'a Solution>,
     count: usize,
-) -> Vec<(f64, &'a Spot)> {
-    let mut nearest: Vec<(f64, &Spot)> = Vec::with_capacity(count + 1);
-    for spot in spots {
-        let distance = squared_distance(to, &spot.position);
+) -> Vec<(f64, &'a Solution)> {
+    let mut nearest: Vec<(f64, &Solution)> = Vec::with_capacity(count + 1);
+    for solution in solutions {
+        let distance = squared_distance(to, &solution.position);
         if nearest.len() < count || distance < nearest[count - 1].0 {
-            nearest.insert(nearest.partition_point(|other| other.0 <= distance), (distance, spot));
+            nearest
+                .insert(nearest.partition_point(|other| other.0 <= distance), (distance, solution));
             nearest.truncate(count);
         }
     }
-    nearest.into_iter().map(|(distance, spot)| (distance.sqrt(), spot)).collect()
+    nearest.into_iter().map(|(distance, solution)| (distance.sqrt(), solution)).collect()
 }
 
+/// Positions that are evaluated in a single round.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Sample(pub Population<f64>);
 
@@ -43,33 +52,33 @@ impl Sample {
         Self(Population { points: Points::from_genes(positions, dimension), scores: Vec::new() })
     }
 
-    pub fn spots(&self) -> impl Iterator<Item = Spot> {
+    pub fn solutions(&self) -> impl Iterator<Item = Solution> {
         let rows = self.0.points.rows().zip(&self.0.scores);
-        rows.map(|(row, &score)| Spot { position: row.to_vec(), score })
+        rows.map(|(row, &score)| Solution { position: row.to_vec(), score })
     }
 }
 
 impl BatchSolver for Sample {
-    fn plan(&mut self, _frame: &NormalizedCoordinates, _level: Level, _rng: &mut Rng) -> usize {
+    fn plan(&mut self, _: &NormalizedCoordinates, _: Level, _: &mut Rng) -> usize {
         self.0.points.len() - self.0.scores.len()
     }
 
-    fn position(&self, index: usize, _frame: &NormalizedCoordinates, position: &mut [f64]) {
+    fn position(&self, index: usize, _: &NormalizedCoordinates, position: &mut [f64]) {
         position.copy_from_slice(self.0.points.row(index));
     }
 
-    fn absorb(&mut self, scores: &[Score], _frame: &NormalizedCoordinates, _level: Level) {
+    fn absorb(&mut self, scores: &[Score], _: &NormalizedCoordinates, _: Level) {
         self.0.scores.extend(scores);
     }
 }
 
-/// Whether a spot shares a hill with any of some others: it does if no point on the way to one is
-/// worse than both ends (Ursem 1999). The test ends at the first valley, or the first shared hill.
+/// Tests whether a solution shares a hill with any of its neighbours: it does if no point between
+/// the two is worse than both (Ursem 1999). It stops at the first neighbour that does.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct HillTest {
-    pub spot: Spot,
-    /// Each with the number of points to try on the way; the last is tested first.
-    others: Vec<(Spot, usize)>,
+pub struct HillValleyTest {
+    pub solution: Solution,
+    /// The neighbours left, each with its number of test points. The last is being tested.
+    others: Vec<(Solution, usize)>,
     passed: usize,
     /// A dip no deeper than this is rounding.
     slack: f64,
@@ -77,41 +86,42 @@ pub struct HillTest {
     pub floor: Option<f64>,
 }
 
-impl HillTest {
-    pub fn new(spot: Spot, mut others: Vec<(Spot, usize)>, slack: f64) -> Self {
+impl HillValleyTest {
+    pub fn new(solution: Solution, mut others: Vec<(Solution, usize)>, slack: f64) -> Self {
         others.reverse();
-        Self { spot, others, passed: 0, slack, floor: None }
+        Self { solution, others, passed: 0, slack, floor: None }
     }
 
-    /// The same test, going on with some more others.
-    pub fn against(&self, others: Vec<(Spot, usize)>) -> Self {
-        Self { floor: self.floor, ..Self::new(self.spot.clone(), others, self.slack) }
+    /// Continues the test with further neighbours.
+    pub fn against(&self, others: Vec<(Solution, usize)>) -> Self {
+        Self { floor: self.floor, ..Self::new(self.solution.clone(), others, self.slack) }
     }
 
-    /// Once the test is over: the other spot on the same hill, if there is one.
-    pub fn neighbour(&self) -> Option<&Spot> {
+    /// The neighbour on the same hill, if the finished test found one.
+    pub fn neighbour(&self) -> Option<&Solution> {
         self.others.last().map(|(other, _)| other)
     }
 }
 
-impl BatchSolver for HillTest {
-    fn plan(&mut self, _frame: &NormalizedCoordinates, _level: Level, _rng: &mut Rng) -> usize {
+impl BatchSolver for HillValleyTest {
+    fn plan(&mut self, _: &NormalizedCoordinates, _: Level, _: &mut Rng) -> usize {
         usize::from(self.others.last().is_some_and(|&(_, points)| self.passed < points))
     }
 
-    fn position(&self, _index: usize, _frame: &NormalizedCoordinates, position: &mut [f64]) {
+    fn position(&self, _: usize, _: &NormalizedCoordinates, position: &mut [f64]) {
         let Some((other, _)) = self.others.last() else { return };
         // Golden-ratio steps spread out from the middle, and never fall in step with a lattice.
-        let share = (0.47 + 0.618_033_988_75 * self.passed as f64).fract();
-        for ((x, from), to) in position.iter_mut().zip(&self.spot.position).zip(&other.position) {
+        let share = (FIRST_TEST_POINT + 0.618_033_988_75 * self.passed as f64).fract();
+        for ((x, from), to) in position.iter_mut().zip(&self.solution.position).zip(&other.position)
+        {
             *x = from + share * (to - from);
         }
     }
 
-    fn absorb(&mut self, scores: &[Score], _frame: &NormalizedCoordinates, _level: Level) {
+    fn absorb(&mut self, scores: &[Score], _: &NormalizedCoordinates, _: Level) {
         let raised = Score { value: scores[0].value + self.slack, ..scores[0] };
-        let is_valley =
-            self.others.pop_if(|(other, _)| raised < self.spot.score.min(other.score)).is_some();
+        let own = self.solution.score;
+        let is_valley = self.others.pop_if(|(other, _)| raised < own.min(other.score)).is_some();
         if is_valley && scores[0].is_valid() && scores[0].value.is_finite() {
             self.floor = Some(scores[0].value.min(self.floor.unwrap_or(f64::MAX)));
         }
@@ -119,30 +129,30 @@ impl BatchSolver for HillTest {
     }
 }
 
-/// A climb that known optima repel: a point's shortfall from the `top` counts for more, the nearer
-/// it is to one (deflation). Optima as high as the top stay where they are.
+/// A climb that known optima repel: a point's shortfall from the best value, `top`, is divided by a
+/// power of its distance to the nearest one. Unknown optima as high as `top` stay in place.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Detour {
+pub struct Deflation {
     pub climb: EvolutionStrategy,
-    pub known: Vec<Spot>,
+    pub known: Vec<Solution>,
     pub top: f64,
     pub power: f64,
 }
 
-impl Detour {
-    /// Whether it has settled, or is closing in on an optimum, which needs no repulsion.
+impl Deflation {
+    /// Whether the climb will fall short, or is narrow enough to go on without repulsion.
     pub fn is_over(&self) -> bool {
-        let is_narrow = self.climb.gaussian.scales().all(|scale| scale < 0.003);
+        let is_narrow = self.climb.gaussian.scales().all(|scale| scale < FINAL_SCALE);
         is_narrow || self.climb.cannot_reach(Score::new(0.0))
     }
 
     pub fn weight(&self, position: &[f64]) -> f64 {
-        let distances = self.known.iter().map(|spot| squared_distance(position, &spot.position));
-        (distances.fold(f64::MAX, f64::min) + 1e-30).powf(-self.power / 2.0)
+        let distances = self.known.iter().map(|known| squared_distance(position, &known.position));
+        (distances.fold(f64::MAX, f64::min) + SOFTENING).powf(-self.power / 2.0)
     }
 }
 
-impl BatchSolver for Detour {
+impl BatchSolver for Deflation {
     fn plan(&mut self, coordinates: &NormalizedCoordinates, level: Level, rng: &mut Rng) -> usize {
         self.climb.plan(coordinates, level, rng)
     }
