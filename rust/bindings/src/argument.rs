@@ -13,11 +13,11 @@ use crate::arrays::{Convert, Dtype, Layout};
 pub struct Argument {
     pub tuple: Py<PyTuple>,
     array: Py<PyAny>,
-    /// As the array was made.
+    /// The header of the array when it was made, to detect any change.
     header: Header,
 }
 
-/// All that Python code can change about a vector, but for its elements.
+/// Everything that Python code can change about a vector, other than its elements.
 #[derive(PartialEq)]
 struct Header {
     data: usize,
@@ -26,7 +26,7 @@ struct Header {
     dtype: usize,
     flags: i32,
     has_weak_references: bool,
-    /// To the array, and to the tuple.
+    /// The reference counts of the array and of the tuple.
     references: [isize; 2],
 }
 
@@ -49,6 +49,7 @@ impl Header {
 }
 
 impl Argument {
+    /// An argument that holds `row`. It reuses `spare` if the objective left that untouched.
     #[allow(unsafe_code)]
     #[inline]
     pub fn holding<G: Convert>(

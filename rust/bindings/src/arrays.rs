@@ -1,4 +1,4 @@
-//! Points to and from NumPy.
+//! Converts between the core's points, which are packed bits or floats, and NumPy arrays.
 
 use std::mem::MaybeUninit;
 
@@ -12,6 +12,8 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pythonize::pythonize;
 use serde::Deserialize;
+
+use crate::host::parse;
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -67,11 +69,12 @@ impl<T: Number> Number for Unwritten<T> {
     }
 }
 
+/// The conversions for one of the core's ways to store points: `u64` words of bits, or `f64`.
 pub trait Convert: Searchable + numpy::Element {
     /// Fills `out` with whole rows, one element a variable.
     fn write<T: Number>(rows: &[Self], variables: usize, out: &mut [T]);
 
-    /// From a C-ordered matrix whose width the caller has checked.
+    /// Reads a C-ordered matrix whose width the caller has checked.
     fn read(matrix: &Bound<PyAny>, variables: usize) -> PyResult<Points<Self>>;
 }
 
@@ -150,13 +153,13 @@ impl Layout {
     }
 }
 
-/// A matrix, or no rows at all, as the plain data that the core stores points as.
+/// Serializes a matrix as the core's `Points`. `None` gives no rows.
 #[pyfunction]
 pub fn to_points<'py>(
     matrix: Option<&Bound<'py, PyAny>>,
     layout: &Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let (py, Layout { variables, packed, .. }) = (layout.py(), crate::host::parse(layout)?);
+    let (py, Layout { variables, packed, .. }) = (layout.py(), parse(layout)?);
     Ok(match matrix {
         None => pythonize(py, &Points::<u64>::new(variables))?,
         Some(matrix) if packed => pythonize(py, &u64::read(matrix, variables)?)?,
@@ -170,10 +173,10 @@ pub fn to_matrix<'py>(
     points: &Bound<'py, PyAny>,
     layout: &Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let (py, layout) = (points.py(), crate::host::parse::<Layout>(layout)?);
+    let (py, layout) = (points.py(), parse::<Layout>(layout)?);
     Ok(match layout.packed {
-        true => layout.matrix(py, crate::host::parse::<Points<u64>>(points)?.genes()),
-        false => layout.matrix(py, crate::host::parse::<Points<f64>>(points)?.genes()),
+        true => layout.matrix(py, parse::<Points<u64>>(points)?.genes()),
+        false => layout.matrix(py, parse::<Points<f64>>(points)?.genes()),
     })
 }
 
@@ -193,8 +196,7 @@ pub fn decode<'py>(
         space.decode(points.genes_mut());
         Ok(layout.matrix(matrix.py(), points.genes()))
     }
-    let (space, layout): (Space, Layout) =
-        (crate::host::parse(space)?, crate::host::parse(layout)?);
+    let (space, layout): (Space, Layout) = (parse(space)?, parse(layout)?);
     if layout.packed {
         decoded::<u64>(matrix, &space, layout)
     } else {

@@ -1,4 +1,4 @@
-//! What the core needs of the interpreter: errors both ways, signals, and plain data.
+//! The core's link to the interpreter: converts errors, checks for Ctrl-C, and serializes state.
 
 use std::io::{self, Write};
 use std::sync::LazyLock;
@@ -10,7 +10,12 @@ use pyo3::types::PyBytes;
 use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer, Serialize};
 
-/// A core result's error as the exception that Python should see.
+/// The bytes that are buffered for a Python file, and the most that one write copies. These rules
+/// of thumb trade calls into Python against memory.
+const BUFFER_BYTES: usize = 1 << 16;
+const MAX_WRITE_BYTES: usize = 1 << 18;
+
+/// Turns an error of the core into the exception that Python should see.
 pub fn raise<T>(result: popem_core::Result<T>) -> PyResult<T> {
     result.map_err(|error| match error {
         Error::Invalid(reason) => PyValueError::new_err(reason),
@@ -32,7 +37,7 @@ pub fn cpu(threads: Option<usize>) -> Cpu {
     Cpu::new(threads.unwrap_or_else(|| *CORES), || call(|py| py.check_signals()))
 }
 
-/// A core type from dicts of numbers, strings and bytes.
+/// Deserializes a core type from dicts of numbers, strings and bytes.
 pub fn parse<T: DeserializeOwned>(data: &Bound<PyAny>) -> PyResult<T> {
     Ok(pythonize::depythonize(data)?)
 }
@@ -47,7 +52,7 @@ struct PythonFile<'a, 'py>(&'a Bound<'py, PyAny>);
 
 impl io::Write for PythonFile<'_, '_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let part = PyBytes::new(self.0.py(), &bytes[..bytes.len().min(1 << 18)]);
+        let part = PyBytes::new(self.0.py(), &bytes[..bytes.len().min(MAX_WRITE_BYTES)]);
         self.0.call_method1("write", (&part,)).map_err(io::Error::other)?;
         Ok(part.as_bytes().len())
     }
@@ -59,7 +64,7 @@ impl io::Write for PythonFile<'_, '_> {
 
 /// Writes state to a Python file as CBOR, in parts: a whole copy would cost more than the writing.
 pub fn encode(file: &Bound<PyAny>, state: &impl Serialize) -> PyResult<()> {
-    let mut writer = io::BufWriter::with_capacity(1 << 16, PythonFile(file));
+    let mut writer = io::BufWriter::with_capacity(BUFFER_BYTES, PythonFile(file));
     ciborium::into_writer(state, &mut writer).map_err(|error| match error {
         ciborium::ser::Error::Io(error) => error.into(),
         ciborium::ser::Error::Value(reason) => PyValueError::new_err(reason),

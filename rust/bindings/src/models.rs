@@ -1,4 +1,4 @@
-//! Models and weightings used on their own, outside a run.
+//! Lets Python sample, fit and evaluate the core's models, and apply its weightings, outside a run.
 
 use numpy::{PyArray1, PyReadonlyArray1};
 use popem_core::callbacks::Callbacks;
@@ -18,6 +18,7 @@ pub struct Model {
 }
 
 impl Model {
+    /// Runs `work` on all cores, with the GIL released.
     fn work<T: Send>(
         &self,
         py: Python,
@@ -25,9 +26,8 @@ impl Model {
         work: impl FnOnce(Context) -> Result<T> + Send,
     ) -> PyResult<T> {
         let (space, cpu, key) = (&self.space, &host::cpu(None), Key::new(seed));
-        host::raise(
-            py.detach(|| work(Context { space, cpu, callbacks: &Callbacks::default(), key })),
-        )
+        let callbacks = &Callbacks::default();
+        host::raise(py.detach(|| work(Context { space, cpu, callbacks, key })))
     }
 }
 
@@ -52,7 +52,7 @@ impl Model {
         })
     }
 
-    /// The state of the fitted model.
+    /// Fits a copy of the model, and returns its state.
     fn fit<'py>(
         &self,
         matrix: &Bound<'py, PyAny>,
@@ -88,12 +88,8 @@ pub fn weigh<'py>(
     seed: u64,
 ) -> PyResult<Bound<'py, PyArray1<f64>>> {
     let scores: Vec<_> = values.as_slice()?.iter().map(|&value| Score::new(value)).collect();
-    let selection = host::parse::<Weighting>(weighting)?.select(
-        &scores,
-        None,
-        popem_core::numeric::cpu::SIMD.1,
-        &mut Key::new(seed).rng(),
-    );
+    let (level, mut rng) = (popem_core::numeric::cpu::SIMD.1, Key::new(seed).rng());
+    let selection = host::parse::<Weighting>(weighting)?.select(&scores, None, level, &mut rng);
     let (Selection { rows, weights }, mut all) = (host::raise(selection)?, vec![0.0; scores.len()]);
     rows.into_iter().zip(weights).for_each(|(row, weight)| all[row as usize] += weight);
     Ok(PyArray1::from_vec(weighting.py(), all))

@@ -1,6 +1,6 @@
-//! Markov chain Monte Carlo: moves propose, tuners adapt them, and one sampler accepts or rejects.
+//! Markov chain Monte Carlo: kernels propose, and one sampler accepts or rejects.
 //!
-//! To add a move: write its file, and name it in a registry below.
+//! To add a kernel, write its file in `kernels/` and name it in a registry below.
 
 mod adaptation;
 mod kernels;
@@ -36,7 +36,7 @@ registry! {
     }
 }
 
-/// Links a kind of population to its registry of moves.
+/// Links a type of point, bits or floats, to its registry of kernels.
 pub trait Movable: Gene {
     type AnyKernel: DerefMut<Target = dyn Kernel<Self>> + Serialize + DeserializeOwned + Send + Sync;
 }
@@ -54,16 +54,16 @@ impl Movable for f64 {
 #[serde(bound = "")]
 pub struct Ensemble<G: Gene> {
     pub chains: usize,
-    /// In the chart's coordinates.
+    /// The positions are in unconstrained coordinates.
     pub positions: Points<G>,
     #[serde(with = "packed")]
     pub weights: Vec<Weight>,
-    /// The power to which each walker raises the user's density.
+    /// Each walker's inverse temperature: the power to which it raises the user's density.
     #[serde(with = "packed")]
     pub betas: Vec<f64>,
 }
 
-/// The logarithms of the user's density and of the chart's Jacobian, which is never tempered.
+/// The logarithms of the user's density and of the transform's Jacobian, which is never tempered.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct Weight {
@@ -78,20 +78,20 @@ pub struct Proposal<G: Gene> {
     pub positions: Points<G>,
     #[serde(with = "packed")]
     pub walkers: Vec<u32>,
-    /// ln q(back) - ln q(forth) for each row. Where q ignores the current position, this is the
-    /// forth part, and `departures` holds each walker's back part.
+    /// Each row's Hastings correction, ln q(old | new) - ln q(new | old). For an independence
+    /// proposal it is only -ln q(new), and `departures` holds each walker's ln q(old).
     #[serde(with = "packed")]
     pub corrections: Vec<f64>,
     #[serde(with = "packed")]
     pub departures: Vec<f64>,
-    /// How many rows in a run stand or fall together.
+    /// This many consecutive rows are accepted or rejected together.
     pub group: usize,
-    /// After how many rows the chains have all taken a step; 0 if this is only part of one.
+    /// The number of rows that make one step of all chains; 0 if the proposal completes no step.
     pub rows_a_step: usize,
 }
 
 impl<G: Gene> Proposal<G> {
-    /// One step from a proposal that is as likely back as forth.
+    /// A symmetric proposal, which needs no correction, for consecutive walkers.
     fn symmetric(positions: Points<G>, first_walker: usize) -> Self {
         let count = positions.len();
         let walkers = (first_walker as u32..).take(count).collect();
@@ -100,11 +100,12 @@ impl<G: Gene> Proposal<G> {
     }
 }
 
+/// What a kernel is told on each turn of proposing and accepting.
 #[derive(Clone, Copy)]
 pub struct Turn<'a> {
     pub context: Context<'a>,
     pub transform: &'a UnconstrainingTransform,
-    /// Whether this is warm-up. Afterwards every move is frozen, so none is biased.
+    /// Whether this is warm-up. Afterwards kernels are frozen, as adapting would bias the draws.
     pub is_adapting: bool,
     pub steps_left: u64,
 }
@@ -112,7 +113,7 @@ pub struct Turn<'a> {
 pub trait Kernel<G: Gene>: Send + Sync {
     fn propose(&mut self, ensemble: &Ensemble<G>, turn: Turn) -> Result<Proposal<G>>;
 
-    /// Completes the corrections once it is known which rows have any density.
+    /// Completes the Hastings corrections, once the densities of the proposal are known.
     fn correct(
         &mut self,
         _proposal: &mut Proposal<G>,
@@ -125,12 +126,12 @@ pub trait Kernel<G: Gene>: Send + Sync {
     /// Sees which rows were accepted, after the walkers have moved.
     fn observe(&mut self, ensemble: &mut Ensemble<G>, accepted: &[bool], turn: Turn);
 
-    /// Walkers for each chain.
+    /// The number of walkers for each chain.
     fn temperatures(&self) -> usize {
         1
     }
 
-    /// Takes a covariance for local steps, and how many of them follow each block of others.
+    /// Sets the covariance of random-walk steps, and how many follow each independence block.
     fn retune(&mut self, _covariance: &[f64], _local_steps: usize) {}
 }
 

@@ -1,5 +1,5 @@
-//! Steps along the difference of two other points: from the population (ter Braak 2006), or from
-//! the past (ter Braak and Vrugt 2008).
+//! Differential evolution MCMC: steps along the difference of two other points, taken from the
+//! population (ter Braak 2006) or from an archive of past positions (ter Braak and Vrugt 2008).
 
 use serde::{Deserialize, Serialize};
 
@@ -8,8 +8,18 @@ use crate::mcmc::{Ensemble, Kernel, Proposal, Turn};
 use crate::numeric::random::Draw;
 use crate::{Points, Result};
 
-/// The past holds at most this many numbers.
+/// The difference is scaled by ter Braak's `SCALE / sqrt(2 dimension)`. The other constants are
+/// rules of thumb. One step in `JUMP_EVERY` takes the whole difference, to jump between modes.
+const SCALE: f64 = 2.38;
+const JUMP_EVERY: usize = 10;
+/// The noise on each step, as a share of the random walk's step size.
+const NOISE: f64 = 1e-3;
+/// Warm-up archives the walkers once in this many turns. It keeps the newer half, which forgets the
+/// burn-in, within these limits on rows and numbers, and trims at an excess of 1 in `SLACK`.
+const ARCHIVE_EVERY: usize = 5;
+const MIN_ROWS: usize = 4;
 const MAX_ENTRIES: usize = 1 << 21;
+const SLACK: usize = 4;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Differential {
@@ -18,7 +28,7 @@ pub struct Differential {
     /// walkers that start on one point and brings in stragglers.
     walk: RandomWalk,
     #[serde(default)]
-    past: Points<f64>,
+    archive: Points<f64>,
     #[serde(default)]
     turns: usize,
 }
@@ -32,30 +42,29 @@ impl Differential {
 impl Kernel<f64> for Differential {
     fn propose(&mut self, ensemble: &Ensemble<f64>, turn: Turn) -> Result<Proposal<f64>> {
         let (all, dimension) = (&ensemble.positions, ensemble.positions.width());
-        self.walk.tuner(all.genes(), dimension);
-        if self.past.is_empty() {
-            self.past = all.clone();
+        self.walk.adaptation(all.genes(), dimension);
+        if self.archive.is_empty() {
+            self.archive = all.clone();
         }
         if self.is_walking(turn) {
             return self.walk.propose(ensemble, turn);
         }
-        // Half of the population moves while the other half, its guide, stands still.
+        // Half of the population moves while the donors stand still, which keeps detailed balance.
         let (count, is_first_half) = (all.len(), self.turns % 3 == 1);
-        let (movers, guides) = match (self.uses_past, is_first_half) {
-            (true, _) => (0..count, self.past.genes()),
+        let (movers, donors) = match (self.uses_past, is_first_half) {
+            (true, _) => (0..count, self.archive.genes()),
             (false, true) => (0..count / 2, all.slice(count / 2..count)),
             (false, false) => (count / 2..count, all.slice(0..count / 2)),
         };
         let mut positions = Points::from_genes(all.slice(movers.clone()).to_vec(), dimension);
-        self.walk.step(positions.genes_mut(), dimension, 1e-3, turn.context.with(0));
-        let (mut rng, guide_count) = (turn.context.key.with(1).rng(), guides.len() / dimension);
+        self.walk.step(positions.genes_mut(), dimension, NOISE, turn.context.with(0));
+        let (mut rng, donor_count) = (turn.context.key.with(1).rng(), donors.len() / dimension);
         for position in positions.rows_mut() {
-            let first = rng.below(guide_count);
-            let second = (first + 1 + rng.below(guide_count - 1)) % guide_count;
-            // One step in ten takes the whole difference, which can carry a walker between modes.
-            let gamma =
-                if rng.below(10) == 0 { 1.0 } else { 2.38 / (2.0 * dimension as f64).sqrt() };
-            let ends = guides[first * dimension..].iter().zip(&guides[second * dimension..]);
+            let first = rng.below(donor_count);
+            let second = (first + 1 + rng.below(donor_count - 1)) % donor_count;
+            let is_jump = rng.below(JUMP_EVERY) == 0;
+            let gamma = if is_jump { 1.0 } else { SCALE / (2.0 * dimension as f64).sqrt() };
+            let ends = donors[first * dimension..].iter().zip(&donors[second * dimension..]);
             position.iter_mut().zip(ends).for_each(|(x, (a, b))| *x += gamma * (a - b));
         }
         let rows_a_step = if movers.end == count { movers.len() } else { 0 };
@@ -66,15 +75,14 @@ impl Kernel<f64> for Differential {
         if self.is_walking(turn) {
             self.walk.observe(ensemble, accepted, turn);
         }
+        // Turns cycle through the random walk and the two halves; the walk ends with warm-up.
         self.turns += if !turn.is_adapting && self.turns % 3 == 2 { 2 } else { 1 };
-        if self.uses_past && turn.is_adapting && self.turns.is_multiple_of(5) {
-            self.past.push(ensemble.positions.genes());
-            // The oldest part goes, and the way in from the start with it.
-            let wanted = (ensemble.chains * (2 + self.turns / 10))
-                .min(MAX_ENTRIES / self.past.width())
-                .max(4);
-            if self.past.len() > wanted + wanted / 4 {
-                self.past.take_front(self.past.len() - wanted);
+        if self.uses_past && turn.is_adapting && self.turns.is_multiple_of(ARCHIVE_EVERY) {
+            self.archive.push(ensemble.positions.genes());
+            let half = ensemble.chains * (2 + self.turns / (2 * ARCHIVE_EVERY));
+            let wanted = half.min(MAX_ENTRIES / self.archive.width()).max(MIN_ROWS);
+            if self.archive.len() > wanted + wanted / SLACK {
+                self.archive.take_front(self.archive.len() - wanted);
             }
         }
     }

@@ -1,6 +1,7 @@
-//! The default's moves: blocks of proposals from a fitted model, between runs of local steps.
+//! The default sampler's kernel: blocks of independence Metropolis-Hastings proposals from a fitted
+//! model, between runs of local random-walk steps.
 //!
-//! Such proposals ignore where a chain is, so a whole block is evaluated at once.
+//! An independence proposal ignores where its chain is, so a whole block is evaluated at once.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +12,7 @@ use crate::{Points, Result};
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Independent {
     walk: RandomWalk,
-    /// Steps in a block, and local steps after it.
+    /// The number of steps in a block, and of local steps after it.
     block: u64,
     #[serde(default)]
     local_steps: usize,
@@ -19,6 +20,7 @@ pub struct Independent {
     local_steps_left: usize,
     #[serde(default)]
     is_local: bool,
+    /// A covariance from `retune` that the random walk has yet to take; otherwise empty.
     #[serde(default)]
     covariance: Vec<f64>,
 }
@@ -27,8 +29,8 @@ impl Kernel<f64> for Independent {
     fn propose(&mut self, ensemble: &Ensemble<f64>, turn: Turn) -> Result<Proposal<f64>> {
         let (context, current) = (turn.context, &ensemble.positions);
         if !self.covariance.is_empty() {
-            let tuner = self.walk.tuner(current.genes(), current.width());
-            tuner.fix(&std::mem::take(&mut self.covariance), context.cpu.simd);
+            let adaptation = self.walk.adaptation(current.genes(), current.width());
+            adaptation.fix(&std::mem::take(&mut self.covariance), context.cpu.simd);
         }
         let model = context.callbacks.model.as_ref().filter(|_| self.local_steps_left == 0);
         self.is_local = model.is_none();
@@ -42,14 +44,8 @@ impl Kernel<f64> for Independent {
         positions.truncate(count);
         corrections.iter_mut().for_each(|log| *log = -*log);
         let walkers = (0..ensemble.chains as u32).cycle().take(count).collect();
-        Ok(Proposal {
-            positions,
-            walkers,
-            corrections,
-            departures,
-            group: 1,
-            rows_a_step: ensemble.chains,
-        })
+        let rows_a_step = ensemble.chains;
+        Ok(Proposal { positions, walkers, corrections, departures, group: 1, rows_a_step })
     }
 
     fn observe(&mut self, ensemble: &mut Ensemble<f64>, accepted: &[bool], turn: Turn) {

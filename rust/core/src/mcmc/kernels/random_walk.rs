@@ -1,4 +1,4 @@
-//! The random walk: Metropolis, and its adaptive forms.
+//! Random-walk Metropolis, with a Gaussian proposal that adapts during warm-up.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,29 +9,34 @@ use crate::numeric::matrix::add_scaled;
 use crate::numeric::random::Draw;
 use crate::{Context, Points, Result};
 
+/// The optimal acceptance rate in many dimensions (Roberts, Gelman and Gilks 1997). Adding the
+/// excess over the dimension is a rule of thumb that comes near the optimum of 0.44 in one.
+const ACCEPTANCE_RATE: f64 = 0.234;
+const EXCESS_RATE: f64 = 0.2;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RandomWalk {
     shape: Shape,
-    /// Each step's size is the tuned one times e^(jitter z), which suits targets of many scales.
+    /// Step sizes are multiplied by e^(jitter z), z standard normal, for targets of many scales.
     jitter: f64,
     #[serde(default)]
-    tuner: Option<ProposalAdaptation>,
+    adaptation: Option<ProposalAdaptation>,
     #[serde(default)]
     draws: Draws,
 }
 
 impl RandomWalk {
     pub fn new(shape: Shape) -> Self {
-        Self { shape, jitter: 0.0, tuner: None, draws: Draws::default() }
+        Self { shape, jitter: 0.0, adaptation: None, draws: Draws::default() }
     }
 
-    pub fn tuner(&mut self, positions: &[f64], dimension: usize) -> &mut ProposalAdaptation {
-        let target = if self.shape == Shape::Accepted {
-            (-1_f64).exp()
-        } else {
-            0.234 + 0.2 / dimension as f64
+    pub fn adaptation(&mut self, positions: &[f64], dimension: usize) -> &mut ProposalAdaptation {
+        let target = match self.shape {
+            // Gaussian adaptation steers to 1/e.
+            Shape::Accepted => (-1_f64).exp(),
+            _ => ACCEPTANCE_RATE + EXCESS_RATE / dimension as f64,
         };
-        self.tuner.get_or_insert_with(|| {
+        self.adaptation.get_or_insert_with(|| {
             ProposalAdaptation::new(self.shape, target, positions, dimension)
         })
     }
@@ -39,7 +44,7 @@ impl RandomWalk {
     /// Steps from each of `positions`, at `share` of the tuned size.
     pub fn step(&mut self, positions: &mut [f64], dimension: usize, share: f64, context: Context) {
         let (jitter, mut rng) = (self.jitter, context.key.rng());
-        let gaussian = &self.tuner(positions, dimension).gaussian;
+        let gaussian = &self.adaptation(positions, dimension).gaussian;
         let draws = gaussian.draw(positions.len() / dimension, context.cpu.simd, &mut rng);
         for (position, step) in positions.chunks_exact_mut(dimension).zip(draws.steps.rows()) {
             let stretch = if jitter > 0.0 { (jitter * rng.normal()).exp() } else { 1.0 };
@@ -50,8 +55,8 @@ impl RandomWalk {
 
     /// Learns from the last `step`, after which the walkers are at `positions`.
     pub fn adapt(&mut self, positions: &[f64], accepted: &[bool], turn: Turn) {
-        if let Some(tuner) = self.tuner.as_mut().filter(|_| turn.is_adapting) {
-            tuner.adapt(positions, &self.draws, accepted, turn.context.cpu.simd);
+        if let Some(adaptation) = self.adaptation.as_mut().filter(|_| turn.is_adapting) {
+            adaptation.adapt(positions, &self.draws, accepted, turn.context.cpu.simd);
         }
     }
 }

@@ -1,5 +1,6 @@
-//! Evolutionary Monte Carlo (Liang and Wong 2001; on bits, Strens 2003): each chain heads a ladder
-//! of ever hotter walkers, which mutate, cross over, and exchange places.
+//! Parallel tempering with crossover, or evolutionary Monte Carlo (Liang and Wong 2001; on bits,
+//! Strens 2003). Each chain has a walker at each temperature. Walkers mutate, cross over, and
+//! exchange places with those at neighbouring temperatures.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,8 +11,20 @@ use crate::numeric::bits;
 use crate::numeric::random::{BernoulliTrials, Draw};
 use crate::{Gene, Points, Result};
 
-/// The gaps between rungs are steered to this rate of exchange.
+/// All of these constants are rules of thumb. Warm-up steers each gap to this rate of exchange,
+/// with a gain of `GAIN / (turns + GAIN_DELAY)^GAIN_DECAY`.
 const EXCHANGE_RATE: f64 = 0.35;
+const GAIN: f64 = 2.0;
+const GAIN_DELAY: f64 = 20.0;
+const GAIN_DECAY: f64 = 0.7;
+/// Neighbouring temperatures start at a ratio of 1.8, and stay between 1.0003 and 7.5.
+const FIRST_GAP: f64 = -0.5;
+const MIN_GAP: f64 = -8.0;
+const MAX_GAP: f64 = 0.7;
+/// A crossover swaps each variable with a probability that is drawn uniformly up to this.
+const MAX_SWAP_RATE: f64 = 0.5;
+/// A mutation flips one bit, and an exponential number more at this scale, to be aperiodic.
+const EXTRA_FLIPS: f64 = 0.7;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ParallelTempering {
@@ -21,7 +34,7 @@ pub struct ParallelTempering {
     shape: Shape,
     #[serde(default)]
     walks: Vec<RandomWalk>,
-    /// ln(ln(ratio of powers)) between each rung and the next.
+    /// ln(ln(ratio)) of each temperature to the one below, which keeps them in order as they adapt.
     #[serde(default)]
     gaps: Vec<f64>,
     #[serde(default)]
@@ -31,12 +44,11 @@ pub struct ParallelTempering {
 }
 
 impl ParallelTempering {
-    /// The walkers on neighbouring rungs, in pairs that alternate from turn to turn.
+    /// The walkers at neighbouring temperatures, in pairs that alternate from turn to turn.
     fn pairs(&self, chains: usize) -> impl Iterator<Item = [usize; 2]> + use<> {
-        let temperatures =
-            (self.turns % 2 * usize::from(self.temperatures > 2)..self.temperatures - 1).step_by(2);
-        temperatures.flat_map(move |rung| {
-            (rung * chains..).take(chains).map(move |cold| [cold, cold + chains])
+        let first = self.turns % 2 * usize::from(self.temperatures > 2);
+        (first..self.temperatures - 1).step_by(2).flat_map(move |temperature| {
+            (temperature * chains..).take(chains).map(move |cold| [cold, cold + chains])
         })
     }
 
@@ -49,7 +61,8 @@ impl ParallelTempering {
         let (variables, width) = (positions.variables(), positions.width());
         for pair in positions.genes_mut().chunks_exact_mut(2 * width) {
             let (first, second) = pair.split_at_mut(width);
-            BernoulliTrials::new(0.5 * rng.uniform()).run(variables, &mut rng, |i, _| {
+            let rate = MAX_SWAP_RATE * rng.uniform();
+            BernoulliTrials::new(rate).run(variables, &mut rng, |i, _| {
                 let value = G::get(first, i);
                 G::set(first, i, G::get(second, i));
                 G::set(second, i, value);
@@ -58,16 +71,14 @@ impl ParallelTempering {
         Proposal { walkers, group: 2, ..Proposal::symmetric(positions, 0) }
     }
 
+    /// Proposes that each pair trade places, and in warm-up adapts the temperatures.
     fn exchange<G: Gene>(&mut self, ensemble: &mut Ensemble<G>, turn: Turn) {
-        let (Ensemble { chains, positions, weights, betas }, mut rng) =
-            (ensemble, turn.context.key.with(1).rng());
-        let (width, gain) =
-            (positions.width(), 2.0 / (self.turns as f64 + 20.0).powf(0.7) / *chains as f64);
+        let Ensemble { chains, positions, weights, betas } = ensemble;
+        let (width, mut rng) = (positions.width(), turn.context.key.with(1).rng());
+        let gain = GAIN / (self.turns as f64 + GAIN_DELAY).powf(GAIN_DECAY) / *chains as f64;
         for [cold, hot] in self.pairs(*chains) {
-            let is_accepted = accepts(
-                (betas[cold] - betas[hot]) * (weights[hot].density - weights[cold].density),
-                &mut rng,
-            );
+            let difference = weights[hot].density - weights[cold].density;
+            let is_accepted = accepts((betas[cold] - betas[hot]) * difference, &mut rng);
             if is_accepted {
                 let (colder, hotter) = positions.genes_mut().split_at_mut(hot * width);
                 colder[cold * width..][..width].swap_with_slice(&mut hotter[..width]);
@@ -75,20 +86,21 @@ impl ParallelTempering {
             }
             if turn.is_adapting {
                 let gap = &mut self.gaps[cold / *chains];
-                *gap = (*gap + gain * (f64::from(is_accepted) - EXCHANGE_RATE)).clamp(-8.0, 0.7);
+                let error = f64::from(is_accepted) - EXCHANGE_RATE;
+                *gap = (*gap + gain * error).clamp(MIN_GAP, MAX_GAP);
             }
         }
-        let mut power = 1.0;
+        let mut beta = 1.0;
         for (betas, gap) in betas[*chains..].chunks_mut(*chains).zip(&self.gaps) {
-            power /= gap.exp().exp();
-            betas.fill(power);
+            beta /= gap.exp().exp();
+            betas.fill(beta);
         }
     }
 }
 
 impl<G: Gene> Kernel<G> for ParallelTempering {
     fn propose(&mut self, ensemble: &Ensemble<G>, turn: Turn) -> Result<Proposal<G>> {
-        self.gaps.resize(self.temperatures - 1, -0.5);
+        self.gaps.resize(self.temperatures - 1, FIRST_GAP);
         let (mut rng, variables) = (turn.context.key.with(0).rng(), ensemble.positions.variables());
         self.is_crossing = variables > 1 && rng.uniform() < self.crossover_rate;
         if self.is_crossing {
@@ -97,17 +109,16 @@ impl<G: Gene> Kernel<G> for ParallelTempering {
         let mut positions: Points<G> = ensemble.positions.clone();
         if turn.context.space.is_packed() {
             for row in positions.rows_mut() {
-                // Mostly one flip; more now and then, so that the chain has no period.
-                let flips = 1 + (0.7 * rng.exponential()) as usize;
+                let flips = 1 + (EXTRA_FLIPS * rng.exponential()) as usize;
                 (0..flips)
                     .for_each(|_| bits::flip(bytemuck::cast_slice_mut(row), rng.below(variables)));
             }
         } else {
             self.walks.resize(self.temperatures, RandomWalk::new(self.shape));
-            let temperatures = bytemuck::cast_slice_mut(positions.genes_mut())
+            let groups = bytemuck::cast_slice_mut(positions.genes_mut())
                 .chunks_mut(ensemble.chains * variables);
-            for ((walk, rung), index) in self.walks.iter_mut().zip(temperatures).zip(2..) {
-                walk.step(rung, variables, 1.0, turn.context.with(index));
+            for ((walk, walkers), index) in self.walks.iter_mut().zip(groups).zip(2..) {
+                walk.step(walkers, variables, 1.0, turn.context.with(index));
             }
         }
         Ok(Proposal::symmetric(positions, 0))
@@ -115,12 +126,12 @@ impl<G: Gene> Kernel<G> for ParallelTempering {
 
     fn observe(&mut self, ensemble: &mut Ensemble<G>, accepted: &[bool], turn: Turn) {
         if !self.is_crossing {
-            let temperatures = bytemuck::cast_slice(ensemble.positions.genes())
+            let groups = bytemuck::cast_slice(ensemble.positions.genes())
                 .chunks(ensemble.chains * ensemble.positions.width());
-            for ((walk, rung), accepted) in
-                self.walks.iter_mut().zip(temperatures).zip(accepted.chunks(ensemble.chains))
+            for ((walk, walkers), accepted) in
+                self.walks.iter_mut().zip(groups).zip(accepted.chunks(ensemble.chains))
             {
-                walk.adapt(rung, accepted, turn);
+                walk.adapt(walkers, accepted, turn);
             }
         }
         self.exchange(ensemble, turn);
