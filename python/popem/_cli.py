@@ -1,4 +1,4 @@
-"""The `popem` command."""
+"""The `popem` command, which reads a problem on bits from a file and prints its best solution."""
 
 import argparse
 import json
@@ -22,10 +22,12 @@ _READERS: dict[str, Callable[[Path], problems.Problem]] = {
     "nk": problems.NK.read,
 }
 _SUFFIXES = {name: name for name in _READERS} | {"sparse": "qubo", "mc": "maxcut", "kp": "knapsack"}
+#: The exit status that shells give a command stopped by Ctrl-C.
+_INTERRUPTED = 130
 
 
 def _format_of(path: Path) -> str:
-    """By the suffix, or else by the shape of the lines."""
+    """Guesses a file's format from its suffix, or else from the fields of its lines."""
     if name := _SUFFIXES.get(path.suffix[1:].lower()):
         return name
     lines = Lines(path)
@@ -61,15 +63,15 @@ def _solve(options: argparse.Namespace) -> int:
     problem, started = _READERS[kind](options.file), time.monotonic()
     names = ("max_seconds", "max_evals", "target", "seed", "method", "progress")
     keywords = {name: getattr(options, name) for name in names}
-    verb = maximize if problem.direction == "maximize" else minimize
+    solve = maximize if problem.direction == "maximize" else minimize
     try:
-        result: Result = verb(problem, **keywords)
+        result: Result = solve(problem, **keywords)
     except KeyboardInterrupt as interrupt:
         if not hasattr(interrupt, "popem_result"):
             raise
         result = interrupt.popem_result
     if result.x is None:
-        return 130
+        return _INTERRUPTED
     report = {
         "format": kind,
         "direction": problem.direction,
@@ -87,7 +89,7 @@ def _solve(options: argparse.Namespace) -> int:
     else:
         for name, value in (report | {"x": "".join(map(str, result.x))}).items():
             print(f"{name:<10}{value}")
-    return 130 if result.stop == "interrupted" else 0
+    return _INTERRUPTED if result.stop == "interrupted" else 0
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,4 +1,4 @@
-"""Several methods on one objective, at equal budgets."""
+"""`compare`, which runs several methods on one objective at equal budgets, and its result."""
 
 import itertools
 import time
@@ -16,6 +16,8 @@ from .optimize._minimize import search
 from .optimize._search import Goal
 
 Axis = Literal["evaluations", "seconds"]
+#: A longer curve is thinned to this many log-spaced points, which is plenty for a plot.
+_MAX_CURVE_POINTS = 2000
 
 
 def best_so_far(results: Iterable[Result], by: Axis = "evaluations") -> tuple[Floats, Floats]:
@@ -23,8 +25,9 @@ def best_so_far(results: Iterable[Result], by: Axis = "evaluations") -> tuple[Fl
     one_of("by", by, ("evaluations", "seconds"))
     histories = [result.history for result in results]
     grid = np.unique(np.concatenate([history[by] for history in histories])).astype(float)
-    if len(grid) > 2000:
-        grid = grid[np.unique(np.geomspace(1, len(grid), 2000).round().astype(int)) - 1]
+    if len(grid) > _MAX_CURVE_POINTS:
+        kept = np.geomspace(1, len(grid), _MAX_CURVE_POINTS).round().astype(int)
+        grid = grid[np.unique(kept) - 1]
     curves = [
         np.append(np.nan, history["best"])[history[by].searchsorted(grid, "right")]
         for history in histories
@@ -77,14 +80,9 @@ class Comparison:
         return {label: best_so_far(runs, by) for label, runs in self.results.items()}
 
     def __repr__(self) -> str:
+        formats = {"method": "", "seconds": ".3g"}
         columns = [
-            [
-                name,
-                *(
-                    cell if name == "method" else f"{cell:.{3 if name == 'seconds' else 7}g}"
-                    for cell in cells
-                ),
-            ]
+            [name, *(format(cell, formats.get(name, ".7g")) for cell in cells)]
             for name, cells in self.table.items()
         ]
         widths = [max(map(len, column)) for column in columns]
@@ -114,19 +112,12 @@ def compare(
         raise ValueError("compare needs at least one seed, and a dict of at least one method")
     results: dict[Any, list[Result]] = {}
     seconds: dict[Any, list[float]] = {}
+    keywords["max_evals"] = max_evals
     try:
         # Seeds are the outer loop, so that a bad method shows at once and drift in speed is shared.
         for seed, (label, method) in itertools.product(keys, methods.items()):
             started = time.perf_counter()
-            result = search(
-                Goal(direction),
-                objective,
-                space,
-                method=method,
-                max_evals=max_evals,
-                seed=seed,
-                **keywords,
-            )
+            result = search(Goal(direction), objective, space, method=method, seed=seed, **keywords)
             seconds.setdefault(label, []).append(time.perf_counter() - started)
             results.setdefault(label, []).append(result)
     except BaseException as error:

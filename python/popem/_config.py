@@ -1,4 +1,4 @@
-"""The base of objects that only describe what a run should do."""
+"""The base class of objects that only hold settings for a run, such as methods."""
 
 from typing import Any, TypeVar
 
@@ -15,7 +15,7 @@ def changed(original: _T, **changes: Any) -> _T:
 
 
 class Config:
-    """Shown by its public attributes. A run never changes one."""
+    """Settings that a run never changes. The repr lists the public attributes that are set."""
 
     def __repr__(self) -> str:
         shown = (

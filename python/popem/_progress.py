@@ -1,4 +1,4 @@
-"""How a run shows its work so far: on a progress bar, and on an exception."""
+"""The progress bar, and the partial result that a run attaches to an exception."""
 
 import contextlib
 import sys
@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+#: An automatic bar waits this many seconds, so that short runs print nothing.
 _DELAY = 1.0
 
 
@@ -15,7 +16,7 @@ def attach_result(error: BaseException, result: Any) -> None:
         error.popem_result = result  # type: ignore[attr-defined]
 
 
-def _has_audience() -> bool:
+def _is_interactive() -> bool:
     # A program may have replaced stderr by anything with a `write` method, or closed it.
     is_terminal = False
     with contextlib.suppress(AttributeError, ValueError):
@@ -24,7 +25,7 @@ def _has_audience() -> bool:
 
 
 class Progress:
-    """`wanted` is True for a bar at once, False for none, and None for one where it helps."""
+    """A bar: at once if `wanted`, never if False, and if None for long interactive runs."""
 
     def __init__(self, wanted: bool | None, total: int | None) -> None:
         self.wanted, self.total = wanted, total
@@ -34,7 +35,7 @@ class Progress:
     def update(self, status: Callable[[], tuple[int, str]]) -> None:
         """`status` gives the count of evaluations and a remark."""
         if self.wanted is None and time.monotonic() - self.started > _DELAY:
-            self.wanted = _has_audience()
+            self.wanted = _is_interactive()
         if not self.wanted:
             return
         count, remark = status()

@@ -16,7 +16,7 @@ Writer: TypeAlias = Callable[[IO[bytes]], object]
 
 
 class Streamed:
-    """Bytes that are made only as they are written."""
+    """Bytes that `write_to` streams to a file, so that a large state is never copied whole."""
 
     def __init__(self, write_to: Writer) -> None:
         self.write_to = write_to

@@ -1,4 +1,4 @@
-"""The user's gradient and metric, as the core calls them."""
+"""Wraps the user's gradient or metric for the core, and checks what it returns."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,17 +12,16 @@ from .options import EvaluationOptions
 
 
 class Derivative:
-    """Gives a flat array for a matrix of points. A function is vectorized if the objective is."""
+    """Maps a matrix of points to their gradients or metrics, end to end in one flat array.
+
+    The user's function is vectorized if the objective is. A metric may be a constant matrix.
+    """
 
     def __init__(
         self, name: str, given: Any, space: Space, options: EvaluationOptions, sign: float = 1
     ) -> None:
-        self.name, self.sign, self.args, self.vectorized = (
-            name,
-            sign,
-            options.args,
-            options.vectorized,
-        )
+        self.name, self.sign = name, sign
+        self.args, self.vectorized = options.args, options.vectorized
         self.shape = (space.n,) * (2 if name == "metric" else 1)
         self.function: Callable[..., Any] | None = given if callable(given) else None
         if self.function is None:
@@ -41,9 +40,8 @@ class Derivative:
         if self.function is None:
             return np.tile(self.constant, len(points))
         if self.vectorized:
-            flat = self._checked(
-                self.function(points.copy(), *self.args), (len(points), *self.shape)
-            )
+            returned = self.function(points.copy(), *self.args)
+            flat = self._checked(returned, (len(points), *self.shape))
         else:
             each = (self.function(point.copy(), *self.args) for point in points)
             flat = np.concatenate([self._checked(returned, self.shape) for returned in each])

@@ -1,4 +1,4 @@
-"""What every space tells the core, and how its points cross over."""
+"""The base class of spaces, which converts between the user's points and the core's rows."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from .. import _core
 from .._checks import whole
 from .._types import Array, Data
 
+#: A guard against a mistaken size: one point of this many floats already takes 80 MB.
 MAX_VARIABLES = 10_000_000
 
 
@@ -62,7 +63,7 @@ class Space(ABC):
         """A point or points as a matrix for the core; an error if any lies outside the space."""
 
     def _told_rows(self, points: Any, name: str = "points") -> Array:
-        """The same for points that may have been rounded since they were asked."""
+        """Like `_rows`, but forgives rounding that points underwent between `ask` and `tell`."""
         return self._rows(points, name)
 
     def _decoded(self, coordinates: Array) -> Array:
@@ -75,7 +76,7 @@ class Space(ABC):
         return rows
 
     def _matrix(self, points: Any, name: str) -> Array:
-        """Numbers with one row a point."""
+        """Points as a numeric matrix with one row each. It checks the shape, not the bounds."""
         try:
             array = np.asarray(points)
         except ValueError:
@@ -92,6 +93,6 @@ class Space(ABC):
 
 
 def for_core(array: Array, dtype: Any) -> Array:
-    """Contiguous and aligned; the array itself if it is so already."""
+    """The array as contiguous, aligned `dtype`, which the core needs; copied only if it is not."""
     is_ready = array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
     return array if is_ready else np.array(array, dtype, order="C")

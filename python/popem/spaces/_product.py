@@ -1,4 +1,4 @@
-"""A dict of spaces, laid end to end."""
+"""The product of a dict of spaces, whose variables the core sees as one row of floats."""
 
 import math
 from collections.abc import Mapping
@@ -85,6 +85,7 @@ class Product(Box):
 
 
 def _plain(column: Any) -> Any:
+    """A pandas column as a list; anything else as it is."""
     return column.tolist() if hasattr(column, "iloc") else column
 
 

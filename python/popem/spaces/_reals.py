@@ -1,4 +1,4 @@
-"""Vectors of floats, and the base that they share with every space but bits."""
+"""`Reals`, and `Box`, the base class of every space that the core holds as floats."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,11 +12,16 @@ from ._base import Space, for_core
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-#: No search goes further from zero than this.
+#: No search goes further from zero than this, so that squares and their sums stay finite.
 HORIZON = 1e100
 #: A told point may lie past a bound by this share of the bound, as float32 would put it, and by
 #: this share of the range, as five decimals would.
 _FLOAT32_ERROR, _DECIMALS_ERROR = 2e-7, 1e-5
+#: An unbounded variable with no known scale starts in a range this wide, by a rule of thumb.
+_DEFAULT_SPAN = 4.0
+#: An entry of `x0` such as cos(pi / 2) is a rounded zero, and tells nothing of its scale. It is
+#: recognized by a span below this share of the widest, which counts as `_MAX_ZERO_SCALE` at most.
+_ZERO_SHARE, _MAX_ZERO_SCALE = 1e-14, 1e3
 #: The kinds of variable, as the core numbers them.
 REAL, ORDERED, CATEGORICAL = range(3)
 
@@ -102,7 +107,7 @@ class Box(Space):
         return read_only(origin), read_only(span)
 
     def _box_around(self, starts: Array | None) -> tuple[Floats, Floats]:
-        # Each whole number owns the stretch that rounds to it.
+        # Discrete bounds widen by a half, so that each whole number has an equal share.
         half = 0.5 * (self._kinds != REAL)
         low, high = self._coordinates(self.lower) - half, self._coordinates(self.upper) + half
         is_bounded = (low >= -HORIZON) & (high <= HORIZON)
@@ -110,14 +115,13 @@ class Box(Space):
             return low, high - low
         if starts is None or len(starts) == 0:
             centre = np.clip(0.0, low, high)
-            span = np.maximum(4.0, np.abs(centre))
+            span = np.maximum(_DEFAULT_SPAN, np.abs(centre))
         else:
             coordinates = self._coordinates(starts)
             centre = coordinates.mean(axis=0)
             span = np.maximum(2 * np.abs(coordinates).max(axis=0), np.ptp(coordinates, axis=0))
-            # An entry such as cos(pi / 2) is a rounded zero, and tells nothing of its scale.
-            is_zero = span <= 1e-14 * min(span.max(), 1e3)
-            span[is_zero | self.log] = 4.0
+            is_zero = span <= _ZERO_SHARE * min(span.max(), _MAX_ZERO_SCALE)
+            span[is_zero | self.log] = _DEFAULT_SPAN
         span[is_bounded] = high[is_bounded] - low[is_bounded]
         return np.maximum(np.minimum(centre - span / 2, high - span), low), span
 
