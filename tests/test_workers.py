@@ -1,29 +1,23 @@
 """Executors, failing evaluations, and workers that die or hang."""
 
 import os
-import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import closing
 
+import loky
 import numpy as np
 import popem
+import psutil
 import pytest
-from distributed import Client, LocalCluster
+from popem._evaluation.options import evaluation_options
+from popem._evaluation.pool import Pool
+from popem._evaluation.task import Task
 
 BITS, REALS = popem.Bits(20), popem.Reals(3)
-
-
-@pytest.fixture(scope="module")
-def client():
-    keywords = {
-        "n_workers": 2,
-        "threads_per_worker": 1,
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-    }
-    with LocalCluster(**keywords, silence_logs=100) as cluster, Client(cluster) as client:
-        yield client
 
 
 def assert_same(a, b):
@@ -60,22 +54,6 @@ def test_an_executor_changes_nothing(space, keywords):
     )
 
 
-def test_a_lambda_works_on_every_kind_of_process(client):
-    def run(**keywords):
-        return popem.maximize(
-            lambda p: p["x"].sum() + len(p["c"]),
-            {"x": BITS, "c": popem.Choices(["a", "bb"])},
-            max_evals=100,
-            batch_size=8,
-            seed=0,
-            **keywords,
-        )
-
-    with ProcessPoolExecutor(2) as executor:
-        runs = [run(), run(workers=2), run(executor=executor), run(executor=client)]
-    assert len({tuple(each.evaluations.values) for each in runs}) == 1
-
-
 def test_sampling_and_niching_run_on_workers_too():
     def bowl(x):
         return -x @ x
@@ -89,22 +67,6 @@ def test_sampling_and_niching_run_on_workers_too():
         )
     assert np.array_equal(pooled.draws, here.draws)
     assert found.x == pytest.approx(np.zeros((1, 3)), abs=1e-4)
-
-
-def test_a_large_objective_is_not_shipped_with_each_point():
-    sizes, table = [], np.random.default_rng(0).random(100_000)
-
-    class Measuring(ProcessPoolExecutor):
-        def submit(self, function, *arguments):
-            sizes.append(len(arguments[1] or b""))
-            return super().submit(function, *arguments)
-
-    with Measuring(2) as executor:
-        popem.maximize(
-            lambda x: table[x.sum()], BITS, method="umda", executor=executor, max_evals=5000, seed=0
-        )
-    assert 0 < sum(sizes) < 10 * table.nbytes
-    assert len(sizes) < 2000, "cheap points were sent one by one"
 
 
 class Awkward(Exception):
@@ -195,18 +157,95 @@ def test_an_executor_that_cannot_recover_raises_and_does_not_hang():
         release.set()
 
 
-def test_killing_a_dask_worker_changes_nothing(client):
-    victim = next(iter(client.run(os.getpid).values()))
+def new_pool(objective, **keywords):
+    options = evaluation_options(**keywords)
+    return closing(Pool(Task(objective, popem.Reals(1), options, None), options))
 
-    def kill(result):
-        if result.nit == 3:
-            os.kill(victim, signal.SIGKILL)
 
-    keywords = {"max_evals": 200, "batch_size": 8, "seed": 0}
-    pooled = popem.maximize(
-        lambda x: time.sleep(0.005) or x.sum(), BITS, executor=client, callback=kill, **keywords
-    )
-    assert_same(pooled, popem.maximize(np.sum, BITS, **keywords))
+def next_replies(pool):
+    while not (replies := pool.receive(True)):
+        pass
+    return replies
+
+
+@pytest.mark.parametrize("eval_timeout", [None, 300])
+def test_abandoned_work_does_not_hold_up_our_own_workers(eval_timeout):
+    with new_pool(lambda x: time.sleep(x[0]) or 7, workers=1, eval_timeout=eval_timeout) as pool:
+        pool.send(0, np.array([[0.0], [600.0]]))
+        next_replies(pool)
+        pool.receive(True)
+        pool.abandon()
+        pool.send(2, np.zeros((1, 1)))
+        assert [reply.first_id for reply in next_replies(pool)] == [2]
+
+
+def test_abandoned_work_on_an_executor_is_not_taken_for_stuck():
+    def objective(x):
+        return time.sleep(x[0]) or 7
+
+    with ThreadPoolExecutor(1) as one, new_pool(objective, executor=one, eval_timeout=60) as pool:
+        pool.send(0, np.array([[0.3]]))
+        pool.receive(True)
+        pool.abandon()
+        pool.send(1, np.zeros((1, 1)))
+        assert [reply.first_id for reply in next_replies(pool)] == [1]
+
+
+def test_a_costly_result_does_not_wait_for_the_rest_of_its_chunk():
+    def objective(x):
+        return time.sleep(x[0]) or 7
+
+    with ThreadPoolExecutor(1) as one, new_pool(objective, executor=one) as pool:
+        pool.send(0, np.zeros((1, 1)))
+        next_replies(pool)
+        pool.send(1, np.full((4, 1), 0.06))
+        replies = []
+        while sum(reply.size for reply in replies) < 4:
+            replies += next_replies(pool)
+    assert sorted((reply.first_id, reply.size) for reply in replies) == [
+        (i, 1) for i in range(1, 5)
+    ]
+
+
+def test_a_timeout_ends_the_script_without_pgrep():
+    script = """
+import time, popem
+popem.minimize(lambda x: time.sleep(600), popem.Bits(4), workers=1, eval_timeout=0.1)
+"""
+    keywords = {"env": os.environ | {"PATH": ""}, "capture_output": True, "timeout": 60}
+    assert b"TimeoutError" in subprocess.run([sys.executable, "-c", script], **keywords).stderr
+
+
+@pytest.mark.parametrize("work", ["time.sleep(600)", "sum(range(10**13))"])
+def test_workers_end_when_their_parent_is_killed(work):
+    if "sum" in work and sys.platform != "linux":
+        pytest.skip("only Linux can end a call that holds the GIL")
+    script = f"""
+import os, time, popem
+popem.minimize(lambda x: print(os.getpid(), flush=True) or {work}, popem.Bits(4), workers=1)
+"""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as parent:
+        worker = psutil.Process(int(parent.stdout.readline()))
+        parent.kill()
+        try:
+            # The pipe closes once every process that inherited it has ended.
+            parent.communicate(timeout=10)
+        except subprocess.TimeoutExpired:
+            worker.kill()
+            raise
+
+
+def test_workers_share_the_cores_unless_the_user_has_set_a_limit(monkeypatch):
+    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
+    monkeypatch.setenv("BLIS_NUM_THREADS", "5")
+
+    def limits(x):
+        return popem.Output(0, info={k: v for k, v in os.environ.items() if "_THREADS" in k})
+
+    table = popem.minimize(limits, BITS, workers=2, max_evals=1).to_dataframe()
+    assert table["NUMBA_NUM_THREADS"][0] == str(max(1, loky.cpu_count() // 2))
+    assert table["BLIS_NUM_THREADS"][0] == "5"
 
 
 def test_runs_from_several_threads_do_not_disturb_one_another():

@@ -5,6 +5,10 @@ from typing import Any, NamedTuple
 
 from .._checks import number, one_of, optional_count, positive, whole
 
+#: The workers that a run plans for on a Dask cluster that has none yet. The batch size follows from
+#: it, and cannot change later, or the result would depend on when the workers came.
+_EXPECTED_WORKERS = 8
+
 
 class Limits(NamedTuple):
     """When a run ends."""
@@ -63,13 +67,20 @@ def evaluation_options(
     )
 
 
+def dask_client(executor: Any) -> Any:
+    """The Dask Client that the executor is or came from, if any."""
+    # The result of `Client.get_executor` has no public way back to its client.
+    client = getattr(executor, "_client", None)
+    return next((each for each in (executor, client) if hasattr(each, "get_executor")), None)
+
+
 def _worker_count(executor: Any, workers: Any) -> int | None:
     if executor is None:
         return None if workers is None else whole("workers", workers, 1, 4096)
     if workers is not None:
         raise TypeError("give executor or workers, not both")
-    if hasattr(executor, "get_executor"):
-        return max(1, sum(executor.nthreads().values()))
+    if client := dask_client(executor):
+        return sum(client.nthreads().values()) or _EXPECTED_WORKERS
     if not hasattr(executor, "submit"):
         raise TypeError(
             f"executor must be a concurrent.futures.Executor or a Dask Client, not {executor!r}"
