@@ -2,7 +2,7 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import IO, Any, Self, final
 
-from ._types import Array, Data, Floats
+from ._types import Array, Data, Floats, View
 
 __all__ = [
     "SNAPSHOT_TAG",
@@ -105,7 +105,7 @@ class Search:
     @property
     def generations(self) -> int: ...
     def position(self) -> tuple[int, int, Array]: ...
-    def report(self, is_fitted: bool) -> Report: ...
+    def report(self, view: View) -> Report: ...
 
 @final
 class Sampler:

@@ -8,6 +8,8 @@ import numpy as np
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Floats: TypeAlias = np.ndarray[Any, np.dtype[np.float64]]
+#: What a report of the core covers; `View` in `run/search.rs` explains each.
+View: TypeAlias = Literal["full", "quick", "released"]
 Direction: TypeAlias = Literal["maximize", "minimize"]
 Seed: TypeAlias = "int | np.random.Generator | None"
 #: Numbers, strings and bytes in dicts and lists: what the Rust core reads and writes.

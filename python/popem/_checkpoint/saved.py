@@ -87,7 +87,7 @@ class Saved:
                 raise self.refusal(f"its {name} is {before!r:.300}, not {now!r:.300}")
 
     def witness(self) -> Table | None:
-        """A trial with a finite value, by which to tell whether the functions are still the same."""
+        """A trial with a finite value, by which to tell whether the functions have changed."""
         for table in self.record.get("best"), self.journal:
             if table and len(rows := np.flatnonzero(np.isfinite(table["values"]))):
                 return {name: column[rows[0] :][:1] for name, column in table.items()}

@@ -111,7 +111,7 @@ def run_remotely(parcel: Parcel, rows: Array, announce: Callable[[], object] | N
 
 def end_with_parent(parent_id: int) -> None:
     """Makes this process end when its parent does, however that ends."""
-    import psutil  # type: ignore[import-untyped]
+    import psutil
 
     def watch() -> None:
         with contextlib.suppress(psutil.NoSuchProcess):

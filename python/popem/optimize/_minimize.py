@@ -15,7 +15,7 @@ from .._evaluation.objective import direction_for, space_for
 from .._evaluation.options import evaluation_options, limits
 from .._progress import Progress, attach_result
 from .._result import Optima, Result, Stop
-from .._types import Data, Direction, Seed
+from .._types import Data, Direction, Seed, View
 from ..methods import Method
 from ..spaces import Space
 from ..spaces._product import as_space
@@ -107,7 +107,7 @@ def search(
         saved = keeper.saved
         made = resumed(saved, *arguments, **keywords) if saved else Search(*arguments, **keywords)
         run = _Run(made, callback, progress, keeper)
-        return run.result(keeper.keeping(lambda: content(made, run.is_finished), made.runner))
+        return run.result(keeper.keeping(lambda: content(made, run.view), made.runner))
 
 
 class _Run:
@@ -117,7 +117,9 @@ class _Run:
         self, search: Search, callback: Any, progress: bool | None, keeper: Any = None
     ) -> None:
         self.search, self.callback, self.keeper = search, callback, keeper
-        self.bar, self.is_finished = Progress(progress, search.limits.max_evals), False
+        self.bar = Progress(progress, search.limits.max_evals)
+        #: Only the save at a normal end can afford a last fit of the model.
+        self.view: View = "quick"
 
     def result(self, keeping: AbstractContextManager[None] = _NOTHING_KEPT) -> Result:
         runner = self.search.runner
@@ -127,10 +129,10 @@ class _Run:
                     stop = self._finish()
                 finally:
                     runner.core.collect()
-                self.is_finished = True
+                self.view = "full"
             return self.search.result(stop)
         except BaseException as error:
-            attach_result(error, self.search.result(Stop.INTERRUPTED))
+            attach_result(error, self.search.result(Stop.INTERRUPTED, "quick"))
             raise
         finally:
             self.bar.close()
@@ -147,7 +149,7 @@ class _Run:
             self._tick()
             if callback is not None and search.core.generations > generations:
                 generations = search.core.generations
-                if callback(search.result(None)):
+                if callback(search.result(None, "released")):
                     search.core.call_off()
                     callback = None
         if search.remeasurement:
@@ -165,7 +167,7 @@ class _Run:
         self.bar.update(self._status)
 
     def _status(self) -> tuple[int, str]:
-        report = self.search.core.report(False)
+        report = self.search.core.report("quick")
         return report.counts()[0], f"best {report.best()[1]:.8g}"
 
 

@@ -125,10 +125,9 @@ class Remeasurement:
             return bool((runner.constraints.values(row.astype(self.space._row_dtype)) <= 0).all())
         return not runner.core.counts()["infeasible"]
 
-    def recommendation(self, is_final: bool) -> Recommendation | None:
-        """None until the run has a feasible point."""
-        evaluations = self.runner.core.evaluations
-        if not is_final and evaluations < self._provisional[1]:
+    def recommendation(self, evaluations: int | None) -> Recommendation | None:
+        """None until the run has a feasible point. `evaluations` is given while the run goes on."""
+        if evaluations is not None and evaluations < self._provisional[1]:
             provisional = self._provisional[0]
             return provisional and provisional._replace(row=provisional.row.copy())
         candidates, window = self._candidates()
@@ -142,7 +141,7 @@ class Remeasurement:
         with np.errstate(all="ignore"):
             error = fresh.std(ddof=1) / len(fresh) ** 0.5 if len(fresh) > 1 else math.nan
             mean = fresh.mean() if len(fresh) else math.nan
-        if window > _LARGE_WINDOW:
+        if evaluations is not None and window > _LARGE_WINDOW:
             self._provisional = Recommendation(row.copy()), evaluations + _STALE_SHARE * window
         return Recommendation(row, float(mean), float(error), _is_violated(outputs["violations"]))
 

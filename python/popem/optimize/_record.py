@@ -13,7 +13,7 @@ from .._checkpoint.saved import Saved, snapshot, stored
 from .._evaluation.runner import BY_HAND
 from .._evaluation.trials import rows_of
 from .._result import HISTORY_ROW, history_of, model_of
-from .._types import Data, Streamed
+from .._types import Data, Streamed, View
 from ..models._adapter import Adapter
 from ..spaces import Space
 from ._search import Goal, Inheritance, Search
@@ -32,11 +32,11 @@ def _identity(space: Space, goal: Goal, method: Any, noisy: Any, constraints: An
 
 
 def content(
-    search: Search, is_fitted: bool = True, pack: Callable[[Any], Data] = describe_model
+    search: Search, view: View = "full", pack: Callable[[Any], Data] = describe_model
 ) -> Data:
-    """The record's model includes an unfinished generation if `is_fitted`. `pack` stores models."""
+    """`pack` says how to store a model."""
     setup, runner, is_by_hand = search.setup, search.runner.core, search.runner.objective is BY_HAND
-    report = search.core.report(is_fitted)
+    report = search.core.report(view)
     progress_at, batches, starts = search.core.position()
     tables = ["trials", "best", "recent", "remeasured", *["pending"] * is_by_hand]
     model = model_of(report, setup.model)
@@ -57,7 +57,7 @@ def content(
     }
     # The core's snapshot cannot hold a model that lives in Python.
     is_foreign = isinstance(setup.model, Adapter)
-    current = pack(model_of(search.core.report(False), setup.model)) if is_foreign else None
+    current = pack(model_of(search.core.report("quick"), setup.model)) if is_foreign else None
     identity = _identity(
         search.space, search.goal, search.method, search.remeasurement, search.constraints
     )

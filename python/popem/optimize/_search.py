@@ -12,7 +12,7 @@ from .._evaluation.runner import BY_HAND, Runner, runs_in_core
 from .._evaluation.task import constraints_of
 from .._result import Optima, Result, Setup, Stop
 from .._starts import is_model, start_rows
-from .._types import Array, Data, Direction
+from .._types import Array, Data, Direction, View
 from ..methods._base import ProblemSetup
 from ..models._adapter import Adapter
 from ..spaces import Space
@@ -118,11 +118,12 @@ class Search:
             derivative = gradient and Derivative("gradient", gradient, space, options, sign)
             self.runner.core.use_callbacks(plan.weigh, derivative, None)
 
-    def result(self, stop: str | None) -> Result:
-        # An interrupted run reports at once, without a last fit that might be slow or fail.
-        report, reason = self.core.report(stop != "interrupted"), Stop(stop) if stop else None
+    def result(self, stop: str | None, view: View = "full") -> Result:
+        report, reason = self.core.report(view), Stop(stop) if stop else None
         if self.goal.archive:
             return Optima(self.setup, report, reason)
         noise = self.remeasurement
-        recommendation = noise.recommendation(bool(stop)) if noise else None
+        recommendation = (
+            noise.recommendation(None if stop else report.counts()[0]) if noise else None
+        )
         return Result(self.setup, report, reason, recommendation)

@@ -143,11 +143,11 @@ impl Search {
         )
     }
 
-    fn report(&mut self, py: Python, is_fitted: bool) -> PyResult<Report> {
+    fn report(&mut self, py: Python, view: &Bound<PyAny>) -> PyResult<Report> {
         let Runner { inner, layout, .. } = &*self.runner.try_borrow(py)?;
         let sign = either!(inner, runner => runner.trials.sign);
         let inner = both!(&mut self.inner, inner, (search, runner) => {
-            host::raise(search.report(is_fitted, runner)).map(Into::into)
+            host::raise(search.report(host::parse(view)?, runner)).map(Into::into)
         })?;
         Ok(Report { inner, layout: *layout, sign })
     }

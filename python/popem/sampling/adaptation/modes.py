@@ -55,7 +55,7 @@ def _climb(target: LogTarget, starts: Floats) -> tuple[Floats, Floats]:
     search = _core.Search(_core.Runner(layout, 1, {"cache": REAL_CACHE}, {}, 1), config)
     while len(points := search.ask(min(len(starts) * (2 * n + 3), _MAX_BATCH))):
         search.tell(points, target(points), outputs)
-    optima = search.report(False).optima()
+    optima = search.report("quick").optima()
     ends, values = optima["points"], optima["values"]
     order = np.argsort(-values)
     return ends[order], values[order]

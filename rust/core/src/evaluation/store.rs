@@ -212,9 +212,14 @@ impl<G: Gene> TrialStore<G> {
     }
 
     pub fn overview(&self) -> Overview<G> {
+        self.overview_of(true)
+    }
+
+    /// Without the unreleased trials, it does not depend on which worker was fastest.
+    pub fn overview_of(&self, has_unreleased: bool) -> Overview<G> {
         let (mut counts, mut best) = (self.counts, self.best.clone());
         let mut unreleased = Trials::new(self.variables);
-        if self.unreleased > 0 {
+        if has_unreleased && self.unreleased > 0 {
             for batch in &self.open {
                 unreleased.extend_where(&batch.trials, Tag::is_finished);
             }

@@ -10,5 +10,5 @@ mod tests;
 
 pub use history::Row;
 pub use runner::{Evaluator, Limits, Pool, Runner};
-pub use search::{Report, Search};
+pub use search::{Report, Search, View};
 pub use stopping::Stop;

@@ -56,6 +56,18 @@ pub struct Search<G: Searchable> {
     pub is_called_off: bool,
 }
 
+/// What a report covers.
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum View {
+    /// Every finished trial, with the model fitted to them all. That fit may take long, or fail.
+    Full,
+    /// The same, but with the model as of its last whole generation.
+    Quick,
+    /// Released trials only, so that what a callback decides does not depend on the workers.
+    Released,
+}
+
 /// A search as it stood at one moment.
 pub struct Report<G: Searchable> {
     pub trials: Overview<G>,
@@ -300,9 +312,9 @@ impl<G: Searchable> Search<G> {
         Ok(true)
     }
 
-    /// With `is_fitted`, a model includes an unfinished generation, which may take long or fail.
-    pub fn report(&mut self, is_fitted: bool, runner: &Runner<G>) -> Result<Report<G>> {
-        let (trials, mut history) = (runner.trials.overview(), self.history.clone());
+    pub fn report(&mut self, view: View, runner: &Runner<G>) -> Result<Report<G>> {
+        let trials = runner.trials.overview_of(view != View::Released);
+        let mut history = self.history.clone();
         let is_searching =
             trials.unreleased.tags.first().is_some_and(|tag| !tag.is_remeasurement());
         let unreleased =
@@ -310,7 +322,8 @@ impl<G: Searchable> Search<G> {
         let best = trials.best.population.scores.first().copied().unwrap_or_default();
         let (key, Runner { cpu, callbacks, .. }) = (self.tell_key(), runner);
         let context = Context { space: &self.space, cpu, callbacks, key };
-        let mut findings = self.strategy.findings(is_fitted.then_some(unreleased), context)?;
+        let mut findings =
+            self.strategy.findings((view != View::Quick).then_some(unreleased), context)?;
         if let Some(mut archive) = self.archive.clone() {
             archive.offer(unreleased, best);
             findings.optima = archive.best_first(best);

@@ -40,6 +40,16 @@ impl Allocator {
         self.arms[arm].credit += credit;
     }
 
+    /// Shrinks an arm's credit by the share that its latest `evaluations` have in all that were spent,
+    /// so that a find stops counting once the work since it matches the work before it.
+    pub fn fade(&mut self, arm: usize, evaluations: usize) {
+        self.arms[arm].credit *= 1.0 - evaluations as f64 / self.total() as f64;
+    }
+
+    pub fn total(&self) -> u64 {
+        self.arms.iter().map(|arm| arm.spent as u64).sum()
+    }
+
     pub fn spent(&self, arm: usize) -> u64 {
         self.arms[arm].spent as u64
     }

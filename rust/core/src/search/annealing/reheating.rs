@@ -59,7 +59,7 @@ impl Default for Reheating {
 
 impl Reheating {
     pub fn deltas(&self) -> u64 {
-        (0..ROUNDS.len()).map(|arm| self.allocator.spent(arm)).sum()
+        self.allocator.total()
     }
 
     /// Makes the first round a descent from `point`.
@@ -98,6 +98,7 @@ impl Reheating {
                 self.cooling = Some(cooling);
             }
             self.allocator.charge(self.round as usize, part.deltas);
+            self.allocator.fade(self.round as usize, part.deltas);
             total.finds.append(&mut part.finds);
             (total.deltas, total.fitness) = (total.deltas + part.deltas, part.fitness);
         }
