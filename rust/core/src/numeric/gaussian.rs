@@ -3,10 +3,12 @@
 //! A *step* is a row of standard normals times the Cholesky factor U. Updates of the covariance are
 //! queued until `refactor`, since applying many at once costs less.
 
+use std::sync::Arc;
+
 use fearless_simd::Level;
 use serde::{Deserialize, Serialize};
 
-use super::matrix::{Matrix, add_scaled, dot};
+use super::matrix::{Kernels, Matrix, add_scaled, dot};
 use super::random::{Draw, Rng};
 use crate::packed;
 
@@ -20,9 +22,10 @@ pub struct Gaussian {
     #[serde(with = "packed")]
     pub mean: Vec<f64>,
     pub sigma: f64,
-    /// The covariance as of the last refactoring; a diagonal one is a single row.
-    covariance: Matrix,
-    factor: Matrix,
+    /// The covariance as of the last refactoring; a diagonal one is a single row. Copies share
+    /// it and U, so that keeping a copy during an update costs little.
+    covariance: Arc<Matrix>,
+    factor: Arc<Matrix>,
     is_diagonal: bool,
     /// The queue: the true covariance is `keep * covariance` plus each `weight * step' step`.
     keep: f64,
@@ -55,7 +58,8 @@ impl Gaussian {
             row.push().iter_mut().zip(entries).for_each(|(to, entry)| *to = entry);
             row
         };
-        let (covariance, factor, steps) = (build(2), build(1), Matrix::zeros(0, scales.len()));
+        let (covariance, factor, steps) =
+            (build(2).into(), build(1).into(), Matrix::zeros(0, scales.len()));
         let (sigma, keep, weights) = (1.0, 1.0, Vec::new());
         Self { mean, sigma, covariance, factor, is_diagonal, keep, steps, weights }
     }
@@ -68,16 +72,16 @@ impl Gaussian {
         self.is_diagonal
     }
 
-    pub fn draw(&self, count: usize, level: Level, rng: &mut Rng) -> Draws {
+    pub fn draw<'a>(&self, count: usize, kernels: impl Into<Kernels<'a>>, rng: &mut Rng) -> Draws {
         let mut normals = Matrix::zeros(count, self.dimension());
         (0..count).for_each(|row| normals.row_mut(row).fill_with(|| rng.normal()));
-        Draws { steps: self.colour(&normals, level), normals }
+        Draws { steps: self.colour(&normals, kernels), normals }
     }
 
     /// Turns rows of standard normals into steps: the inverse of whitening.
-    pub fn colour(&self, normals: &Matrix, level: Level) -> Matrix {
+    pub fn colour<'a>(&self, normals: &Matrix, kernels: impl Into<Kernels<'a>>) -> Matrix {
         if !self.is_diagonal {
-            return normals.times(&self.factor, true, level);
+            return normals.times(&self.factor, true, kernels.into());
         }
         let mut steps = normals.clone();
         (0..steps.len()).for_each(|row| self.multiply_by_diagonal(steps.row_mut(row)));
@@ -138,9 +142,10 @@ impl Gaussian {
     /// Takes n variances or n^2 entries. Returns false, changing nothing, unless positive definite.
     pub fn set_covariance(&mut self, entries: &[f64], level: Level) -> bool {
         let (n, mut next) = (self.dimension(), self.clone());
+        let mut covariance = Matrix::zeros(0, n);
+        entries.chunks(n).for_each(|row| covariance.push().copy_from_slice(row));
         (next.covariance, next.is_diagonal, next.keep) =
-            (Matrix::zeros(0, n), entries.len() == n, 1.0);
-        entries.chunks(n).for_each(|row| next.covariance.push().copy_from_slice(row));
+            (covariance.into(), entries.len() == n, 1.0);
         (next.factor, next.steps, next.weights) =
             (next.covariance.clone(), Matrix::zeros(0, n), Vec::new());
         next.refactor(level).then(|| *self = next).is_some()
@@ -150,10 +155,11 @@ impl Gaussian {
     pub fn widen(&mut self, floors: impl Iterator<Item = (usize, f64)>, level: Level) {
         let mut has_changed = false;
         for (i, floor) in floors {
-            let least = (floor / self.sigma).powi(2);
-            let variance = &mut self.covariance.row_mut(self.diagonal_row(i))[i];
-            has_changed |= *variance < least;
-            *variance = variance.max(least);
+            let (least, row) = ((floor / self.sigma).powi(2), self.diagonal_row(i));
+            if self.covariance.row(row)[i] < least {
+                Arc::make_mut(&mut self.covariance).row_mut(row)[i] = least;
+                has_changed = true;
+            }
         }
         if has_changed {
             self.refactor(level);
@@ -176,29 +182,34 @@ impl Gaussian {
     }
 
     /// Applies the queued updates and recomputes U. Returns false if that fails from rounding.
-    pub fn refactor(&mut self, level: Level) -> bool {
-        let keep = std::mem::replace(&mut self.keep, 1.0);
+    pub fn refactor<'a>(&mut self, kernels: impl Into<Kernels<'a>>) -> bool {
+        let (keep, kernels) = (std::mem::replace(&mut self.keep, 1.0), kernels.into());
+        let covariance = Arc::make_mut(&mut self.covariance);
         if self.is_diagonal {
-            let variances = self.covariance.row_mut(0);
+            let variances = covariance.row_mut(0);
             variances.iter_mut().for_each(|variance| *variance *= keep);
             for (step, weight) in self.steps.rows().zip(&self.weights) {
                 variances.iter_mut().zip(step).for_each(|(v, y)| *v += weight * y * y);
             }
-            let scales = self.factor.row_mut(0);
+            let scales = Arc::make_mut(&mut self.factor).row_mut(0);
             scales.iter_mut().zip(&*variances).for_each(|(scale, v)| *scale = v.sqrt());
         } else {
             let mut weighted = self.steps.clone();
             for (row, weight) in self.weights.iter().enumerate() {
                 weighted.row_mut(row).iter_mut().for_each(|entry| *entry *= weight);
             }
-            self.covariance.add_products(keep, &weighted, &self.steps, true, level);
+            covariance.add_products(keep, &weighted, &self.steps, true, kernels);
+            // A queue as long as that of xNES would hold on to as much memory as the covariance.
+            if self.steps.len() > 2 * MAX_QUEUED_STEPS {
+                self.steps = Matrix::zeros(0, self.mean.len());
+            }
         }
         self.steps.clear();
         self.weights.clear();
         if self.is_diagonal {
             return self.factor.row(0).iter().all(|scale| scale.is_normal());
         }
-        self.covariance.cholesky(level).map(|factor| self.factor = factor).is_some()
+        covariance.cholesky(kernels).map(|factor| self.factor = factor.into()).is_some()
     }
 
     fn diagonal_row(&self, index: usize) -> usize {

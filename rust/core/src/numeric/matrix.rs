@@ -3,16 +3,56 @@
 //! These run every generation on matrices as small as 10 by 10, so all share one SIMD kernel on a
 //! tile that fits in registers, and nothing is packed, dispatched by size or threaded.
 
+use std::cell::{Cell, OnceCell};
+use std::time::{Duration, Instant};
+
 use fearless_simd::{Level, dispatch, f64x8, prelude::*};
 use serde::{Deserialize, Serialize};
 
-use crate::packed;
+use crate::{Cpu, Result, packed};
 
 /// A tile is eight AVX-512 vectors of sums. The kernels are written for this shape.
 const TILE_ROWS: usize = 4;
 const TILE_COLUMNS: usize = 16;
+/// A poll may have to wait for the GIL, so polls lie this far apart.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 type Tile<S> = [[f64x8<S>; 2]; TILE_ROWS];
+
+/// How products and factorizations run. From a `Level` alone, they always run to their end.
+#[derive(Clone, Copy)]
+pub struct Kernels<'a> {
+    level: Level,
+    interrupt: Option<&'a dyn Fn() -> bool>,
+}
+
+impl From<Level> for Kernels<'_> {
+    fn from(level: Level) -> Self {
+        Self { level, interrupt: None }
+    }
+}
+
+impl Kernels<'_> {
+    /// Runs `work` with kernels that give up at an interrupt. After an error, all that `work` has
+    /// changed is unfinished and must be dropped.
+    pub fn interruptible<T>(cpu: &Cpu, work: impl FnOnce(Kernels) -> T) -> Result<T> {
+        let (polled, error) = (Cell::new(Instant::now()), OnceCell::new());
+        let interrupt = || {
+            if error.get().is_none() && polled.get().elapsed() >= POLL_INTERVAL {
+                _ = cpu.poll().map_err(|interrupt| error.set(interrupt));
+                polled.set(Instant::now());
+            }
+            error.get().is_some()
+        };
+        let value = work(Kernels { level: cpu.simd, interrupt: Some(&interrupt) });
+        error.into_inner().map_or(Ok(value), Err)
+    }
+
+    #[inline(always)]
+    pub fn is_interrupted(self) -> bool {
+        self.interrupt.is_some_and(|interrupt| interrupt())
+    }
+}
 
 /// A row-major matrix, padded with zeros to whole tiles.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -77,9 +117,12 @@ impl Matrix {
     }
 
     /// `self * other`; `is_upper` says that `other` is upper triangular.
-    pub fn times(&self, other: &Self, is_upper: bool, level: Level) -> Self {
+    pub fn times(&self, other: &Self, is_upper: bool, kernels: Kernels) -> Self {
         let mut product = Self::zeros(self.rows, other.columns);
-        dispatch!(level, simd => for column in (0..other.columns).step_by(TILE_COLUMNS) {
+        dispatch!(kernels.level, simd => for column in (0..other.columns).step_by(TILE_COLUMNS) {
+            if kernels.is_interrupted() {
+                break;
+            }
             let depth = if is_upper { other.rows.min(column + TILE_COLUMNS) } else { other.rows };
             for row in (0..self.rows).step_by(TILE_ROWS) {
                 let [a, b, c, d] = [0, 1, 2, 3].map(|offset| &self.row(row + offset)[..depth]);
@@ -91,8 +134,18 @@ impl Matrix {
     }
 
     /// `self = keep * self + a' b`. With `upper_only`, tiles below the diagonal are skipped.
-    pub fn add_products(&mut self, keep: f64, a: &Self, b: &Self, upper_only: bool, level: Level) {
-        dispatch!(level, simd => for column in (0..self.columns).step_by(TILE_COLUMNS) {
+    pub fn add_products(
+        &mut self,
+        keep: f64,
+        a: &Self,
+        b: &Self,
+        upper_only: bool,
+        kernels: Kernels,
+    ) {
+        dispatch!(kernels.level, simd => for column in (0..self.columns).step_by(TILE_COLUMNS) {
+            if kernels.is_interrupted() {
+                break;
+            }
             let end = if upper_only { self.rows.min(column + TILE_COLUMNS) } else { self.rows };
             for row in (0..end).step_by(TILE_ROWS) {
                 let tile = b.tile(simd, column, a.column_strip(row, a.rows));
@@ -103,14 +156,18 @@ impl Matrix {
 
     /// The upper triangular U with `U' U = self`, or `None` if `self` is not positive definite.
     /// Only the upper triangle is read.
-    pub fn cholesky(&self, level: Level) -> Option<Self> {
-        dispatch!(level, simd => self.factor(simd))
+    pub fn cholesky<'a>(&self, kernels: impl Into<Kernels<'a>>) -> Option<Self> {
+        let kernels = kernels.into();
+        dispatch!(kernels.level, simd => self.factor(simd, kernels))
     }
 
     #[inline(always)]
-    fn factor<S: Simd>(&self, simd: S) -> Option<Self> {
+    fn factor<S: Simd>(&self, simd: S, kernels: Kernels) -> Option<Self> {
         let (mut factor, stride) = (self.clone(), self.stride());
         for first in (0..self.rows).step_by(TILE_ROWS) {
+            if kernels.is_interrupted() {
+                return None;
+            }
             let start = first - first % TILE_COLUMNS;
             for column in (start..self.columns).step_by(TILE_COLUMNS) {
                 let tile = factor.tile(simd, column, factor.column_strip(first, first));
@@ -239,13 +296,13 @@ mod tests {
             let gram = |m: &Matrix, i: usize, j: usize| m.rows().map(|row| row[i] * row[j]).sum::<f64>();
             for cpu in every_cpu() {
                 let mut covariance = Matrix::diagonal(vec![2.0; n].into_iter());
-                covariance.add_products(0.5, &a, &a, true, cpu.simd);
+                covariance.add_products(0.5, &a, &a, true, cpu.simd.into());
                 let factor = covariance.cholesky(cpu.simd).unwrap();
                 for (i, j) in (0..n * n).map(|at| (at / n, at % n)) {
                     prop_assert!((gram(&factor, i, j) - gram(&a, i, j) - f64::from(i == j)).abs() < 1e-10);
                     prop_assert!(j >= i || factor.row(i)[j] == 0.0);
                 }
-                let mut product = a.times(&factor, true, cpu.simd);
+                let mut product = a.times(&factor, true, cpu.simd.into());
                 factor.solve(product.row_mut(count - 1));
                 prop_assert!(squared_distance(product.row(count - 1), a.row(count - 1)) < 1e-20);
             }

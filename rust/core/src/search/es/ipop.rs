@@ -13,9 +13,10 @@ use super::moments::Moments;
 use super::{AnyRule, EvolutionStrategy};
 use crate::evaluation::{Population, Request, Trials};
 use crate::numeric::gaussian::{Draws, Gaussian};
+use crate::numeric::matrix::Kernels;
 use crate::search::{Findings, Strategy};
 use crate::space::NormalizedCoordinates;
-use crate::{Context, Result, Score, Space, packed};
+use crate::{Context, Key, Result, Score, Space, packed};
 
 /// Restarts stop growing the population where a generation would take this many numbers.
 const MAX_ENTRIES: usize = 1 << 21;
@@ -24,6 +25,10 @@ const MAX_OUT: usize = 1024;
 /// A restart keeps this share of the range away from each bound, so that few of its first points
 /// are folded.
 const RESTART_MARGIN: f64 = 0.1;
+/// Work of this many floating-point operations, about a tenth of a second, can be interrupted.
+const MIN_INTERRUPTIBLE: f64 = 2e9;
+/// An update costs about this many products of a point with a full covariance, for each point.
+const PRODUCTS_A_POINT: f64 = 3.0;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Ipop {
@@ -55,6 +60,8 @@ struct State {
     /// The scores of the run's draws so far.
     #[serde(with = "packed")]
     scores: Vec<Score>,
+    /// The key of the tell that completed a generation, until the run has learned from it.
+    due: Option<Key>,
     /// The last Gaussian of the best run that has ended, with that run's best score.
     champion: Option<(Score, Gaussian)>,
 }
@@ -85,10 +92,35 @@ impl Ipop {
             if let Some(saved) = self.saved.take() {
                 run.gaussian = saved.gaussian(&coordinates, self.is_diagonal, context.cpu.simd);
             }
-            let (out, scores) = Default::default();
-            self.state = Some(State { coordinates, run, updates: 0, out, scores, champion: None });
+            let (out, scores, due, champion) = Default::default();
+            self.state = Some(State { coordinates, run, updates: 0, out, scores, due, champion });
         }
         self.state.as_mut().expect("it has just been made")
+    }
+
+    /// Learns from a complete generation, if there is one. An interrupt leaves it for the next call.
+    fn update(&mut self, context: Context) -> Result<()> {
+        let Some(state @ &mut State { due: Some(key), .. }) = self.state.as_mut() else {
+            return Ok(());
+        };
+        let run = &mut state.run;
+        let cubic = self.rule.cubic_cost() * run.gaussian.dimension() as f64;
+        if is_slow(&run.gaussian, cubic + PRODUCTS_A_POINT * state.scores.len() as f64) {
+            let mut next = run.clone();
+            Kernels::interruptible(context.cpu, |kernels| next.update(&state.scores, kernels))?;
+            *run = next;
+        } else {
+            run.update(&state.scores, context.cpu.simd.into());
+        }
+        run.draws.normals.clear();
+        run.draws.steps.clear();
+        run.injected.clear();
+        state.scores.clear();
+        (state.updates, state.due) = (state.updates + 1, None);
+        if run.is_broken || self.growth > 0 && run.is_done {
+            self.restart(Context { key, ..context });
+        }
+        Ok(())
     }
 
     fn restart(&mut self, context: Context) {
@@ -103,6 +135,11 @@ impl Ipop {
         }
         self.state = Some(state);
     }
+}
+
+/// Whether so many products of a point with the covariance take long.
+fn is_slow(gaussian: &Gaussian, products: f64) -> bool {
+    !gaussian.is_diagonal() && products * (gaussian.dimension() as f64).powi(2) >= MIN_INTERRUPTIBLE
 }
 
 impl State {
@@ -137,10 +174,15 @@ impl Strategy<f64> for Ipop {
     }
 
     fn ask(&mut self, request: &mut Request<f64>, context: Context) -> Result<()> {
+        self.update(context)?;
         let State { coordinates, run, out, updates, .. } = self.state(context);
-        let (untold, first_id, mut points) = (request.room(), request.next_id(), request.buffer());
-        let draws = run.gaussian.draw(untold, context.cpu.simd, &mut context.key.rng());
-        let mut position = run.gaussian.mean.clone();
+        let (untold, first_id) = (request.room(), request.next_id());
+        let draw = |kernels: Kernels| run.gaussian.draw(untold, kernels, &mut context.key.rng());
+        let draws = match is_slow(&run.gaussian, untold as f64) {
+            true => Kernels::interruptible(context.cpu, draw)?,
+            false => draw(context.cpu.simd.into()),
+        };
+        let (mut points, mut position) = (request.buffer(), run.gaussian.mean.clone());
         for (point, step) in points.rows_mut().zip(draws.steps.rows()) {
             run.fold_step(step, coordinates, &mut position);
             coordinates.denormalize(&position, point);
@@ -157,8 +199,7 @@ impl Strategy<f64> for Ipop {
     }
 
     fn tell(&mut self, trials: &mut Trials<f64>, context: Context) -> Result<()> {
-        let (population, restarts) =
-            (self.population.max(self.rule.least_population()), self.growth > 0);
+        let population = self.population.max(self.rule.least_population());
         let state = self.state(context);
         // The usual case, a generation that is told as it was asked, needs no search and no copy.
         let is_as_asked = |asked: &Asked| {
@@ -175,23 +216,18 @@ impl Strategy<f64> for Ipop {
             state.out.retain(|asked| asked.untold > 0);
         }
         state.scores.extend(&trials.population.scores);
-        if state.scores.len() < population {
-            return Ok(());
-        }
-        let run = &mut state.run;
-        run.update(&state.scores, context.cpu.simd);
-        run.draws.normals.clear();
-        run.draws.steps.clear();
-        run.injected.clear();
-        state.scores.clear();
-        state.updates += 1;
-        if run.is_broken || restarts && run.is_done {
-            self.restart(context);
-        }
-        Ok(())
+        state.due = (state.scores.len() >= population).then_some(context.key);
+        self.update(context)
     }
 
-    fn findings(&mut self, _: Option<&Population<f64>>, context: Context) -> Result<Findings<f64>> {
+    fn findings(
+        &mut self,
+        unreleased: Option<&Population<f64>>,
+        context: Context,
+    ) -> Result<Findings<f64>> {
+        if unreleased.is_some() {
+            self.update(context)?;
+        }
         let State { run, champion, coordinates, .. } = self.state(context);
         let champion = champion.as_ref().filter(|champion| champion.0 >= run.best);
         let gaussian = champion.map_or(&run.gaussian, |champion| &champion.1);

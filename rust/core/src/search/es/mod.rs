@@ -20,6 +20,7 @@ use super::es::elitist::{GaussianAdaptation, OnePlusOne};
 use super::es::xnes::Xnes;
 use super::scheduler::BatchSolver;
 use crate::numeric::gaussian::{Draws, Gaussian};
+use crate::numeric::matrix::Kernels;
 use crate::numeric::random::Rng;
 use crate::registry::registry;
 use crate::space::{Kind, NormalizedCoordinates};
@@ -57,6 +58,11 @@ pub trait Rule: Send + Sync {
     fn least_population(&self) -> usize {
         2
     }
+
+    /// The most operations in an update of a full covariance, over n^3. Cholesky takes a third.
+    fn cubic_cost(&self) -> f64 {
+        1.0 / 3.0
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -68,7 +74,7 @@ pub struct Generation<'a> {
     /// The rows that the Gaussian as it is now did not draw, in order, each with the factor by
     /// which its step was shortened.
     pub injected: &'a [(usize, f64)],
-    pub level: Level,
+    pub kernels: Kernels<'a>,
 }
 
 impl Generation<'_> {
@@ -168,17 +174,20 @@ impl EvolutionStrategy {
     }
 
     /// Learns from the scores of `draws`.
-    fn update(&mut self, scores: &[Score], level: Level) {
+    fn update(&mut self, scores: &[Score], kernels: Kernels) {
         let mut ranked: Vec<_> =
             scores.iter().map(|score| Reverse(score.rank())).zip(0..).collect();
         ranked.sort_unstable();
         let ranking: Vec<u32> = ranked.into_iter().map(|(_, row)| row).collect();
         let Self { draws, injected, .. } = self;
-        let generation = Generation { draws, scores, ranking: &ranking, injected, level };
+        let generation = Generation { draws, scores, ranking: &ranking, injected, kernels };
         self.rule.update(&mut self.gaussian, generation);
+        if kernels.is_interrupted() {
+            return;
+        }
         self.categorical.update(&ranking);
         let is_due = self.gaussian.is_due();
-        self.is_broken |= is_due && !self.gaussian.refactor(level);
+        self.is_broken |= is_due && !self.gaussian.refactor(kernels);
         let at = |rank: usize| scores[ranking[rank] as usize];
         self.track(at(0), at(scores.len() / 2));
         // The test for collapse reads every scale, so it is made only now and then.
@@ -247,6 +256,6 @@ impl BatchSolver for EvolutionStrategy {
             self.position(top, coordinates, &mut position);
             self.best_position = position;
         }
-        self.update(scores, level);
+        self.update(scores, level.into());
     }
 }
