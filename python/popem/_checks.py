@@ -86,8 +86,10 @@ def weights_for(count: int, weights: Any, name: str = "weights") -> Floats:
 def fits_in_memory(what: str, size: float, alternative: str) -> None:
     """Refuses `what` if `size`, the caller's estimate in bytes with temporaries, is too large."""
     if size > MEMORY_LIMIT:
+        # Rounding up keeps the figure above the limit.
+        gibibytes = np.ceil(10 * size / 2**30) / 10
         raise ValueError(
-            f"{what} would take {size / 2**30:,.0f} GiB, past the limit of "
+            f"{what} would take {gibibytes:,.1f} GiB, past the limit of "
             f"{MEMORY_LIMIT >> 30} GiB; {alternative}"
         )
 

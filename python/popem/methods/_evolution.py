@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._checks import finite, whole
+from .._checks import finite, fits_in_memory, whole
 from .._types import Data
 from ..models import Gaussian
-from ..models._gaussian_em import check_covariance_size, starting_spread
+from ..models._gaussian_em import starting_spread
 from ..spaces import Space
 from ..spaces._reals import Box
 from ._base import Method, Plan, ProblemSetup, patience
@@ -22,12 +22,31 @@ if TYPE_CHECKING:
 
 #: A full covariance takes too long to learn beyond this many variables.
 _MAX_FOR_FULL = 500
+#: The peak memory of a run that resumes from a checkpoint and returns its model, as measured: in
+#: covariance matrices, in copies of the population without and with them, and in further points.
+_MATRICES, _DIAGONAL_POPULATIONS, _FULL_POPULATIONS, _POINTS = 13, 7, 9, 90
+#: The core pads the rows of a matrix to a multiple of this many numbers.
+_ROW_MULTIPLE = 16
 _UNFITTED = Gaussian(covariance="diagonal")
 
 
 def hansens_population(space: Space) -> int:
     """The default population of CMA-ES."""
     return 4 + int(3 * math.log(space.n))
+
+
+def _check_memory(n: int, population: int, is_diagonal: bool) -> None:
+    row_bytes = 8 * _ROW_MULTIPLE * math.ceil(n / _ROW_MULTIPLE)
+    matrix_rows = 0 if is_diagonal else _MATRICES * n
+    copies = _DIAGONAL_POPULATIONS if is_diagonal else _FULL_POPULATIONS
+    point_rows = copies * population + _POINTS
+    if matrix_rows > point_rows:
+        what = f"a full covariance of {n:,} variables"
+        alternative = "use CMAES(diagonal=True) or the default method"
+    else:
+        what = f"{population:,} points of {n:,} variables at once"
+        alternative = "use a smaller population or batch, or the default method"
+    fits_in_memory(what, row_bytes * (matrix_rows + point_rows), alternative)
 
 
 class _Evolution(Method):
@@ -56,9 +75,7 @@ class _Evolution(Method):
     def _plan(self, problem: ProblemSetup) -> Plan:
         space, given = problem.space, problem.start_model
         population, batch_size, generation = self._sizes(problem)
-        problem.check_room(4 * population)
-        if not self._is_diagonal(space):
-            check_covariance_size(space.n, "CMAES(diagonal=True) or the default method")
+        _check_memory(space.n, population, self._is_diagonal(space))
         if self.sigma is not None and self.sigma.size not in (1, space.n):
             raise ValueError(f"sigma must be a scalar or have length {space.n}")
         takes_start = isinstance(given, Gaussian)

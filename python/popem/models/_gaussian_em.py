@@ -59,12 +59,6 @@ _SIGMAS_ACROSS, _SIGMAS_ACROSS_WITH_X0 = 4, 8
 _SPLIT_OFFSET = 0.5
 
 
-def check_covariance_size(n: int, alternative: str, count: int = 1) -> None:
-    fits_in_memory(
-        f"a full covariance of {n:,} variables", 40 * count * n * n, f"use {alternative}"
-    )
-
-
 _unbounded = functools.lru_cache(maxsize=4)(Reals)
 
 
@@ -125,7 +119,8 @@ class Gaussians(Model):
         if self.covariance != "full":
             return diagonals(covariances).copy()
         count, n = covariances.shape[:2]
-        check_covariance_size(n, 'covariance="diagonal"', count)
+        what = f"a full covariance of {n:,} variables"
+        fits_in_memory(what, 40 * count * n * n, 'use covariance="diagonal"')
         return covariances.copy() if covariances.ndim == 3 else covariances[:, None] * np.eye(n)
 
     def _if_fitted(self, value: Any) -> Floats:
