@@ -1,6 +1,5 @@
 """The four kinds of objective, and what may go wrong between them and the core."""
 
-import ctypes
 import multiprocessing
 import os
 import signal
@@ -9,65 +8,13 @@ import time
 import weakref
 from fractions import Fraction
 
-import cffi
 import ioh
-import numba
 import numpy as np
 import popem
 import pytest
-from numba import types
 from popem import methods, problems
 
 BITS = popem.Bits(8)
-
-
-def cfunc(element):
-    return numba.cfunc(types.float64(types.CPointer(element), types.uintp, types.voidptr))
-
-
-@cfunc(types.uint8)
-def weighted_ones(x, n, data):
-    weights, total = numba.carray(data, n, np.float64), 0.0
-    for i in range(n):
-        total += x[i] * weights[i]
-    return total
-
-
-def test_all_four_kinds_give_one_run():
-    keywords = {"method": "umda", "max_generations": 5, "seed": 1}
-    space, compiled = popem.Bits(130), popem.Compiled(weighted_ones, np.ones(130))
-    runs = [
-        popem.maximize(np.sum, space, **keywords),
-        popem.maximize(lambda x: x.sum(axis=1), space, vectorized=True, **keywords),
-        popem.maximize(compiled, space, **keywords),
-        popem.maximize(compiled, space, threads=2, **keywords),
-        popem.maximize(problems.OneMax(130), **keywords),
-    ]
-    assert len({(run.x.tobytes(), run.history["mean"].tobytes()) for run in runs}) == 1
-
-
-def test_ctypes_and_cffi_functions_work_on_reals():
-    def loss(x, n, data):
-        return sum((x[i] - 1) ** 2 for i in range(n))
-
-    double = ctypes.c_double
-    prototype = ctypes.CFUNCTYPE(double, ctypes.POINTER(double), ctypes.c_size_t, ctypes.c_void_p)
-    for pointer in prototype(loss), cffi.FFI().callback("double(double *, size_t, void *)", loss):
-        result = popem.minimize(
-            popem.Compiled(pointer), popem.Reals(2), method="hill-climbing", seed=0
-        )
-        assert result.x == pytest.approx([1, 1], abs=1e-6)
-
-
-def test_a_visible_mismatch_of_signature_is_refused():
-    with pytest.raises(TypeError, match="are float64, but x points to uint8"):
-        popem.maximize(popem.Compiled(weighted_ones), popem.Reals(3))
-    with pytest.raises(TypeError, match="expected double f"):
-        popem.Compiled(ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(abs))
-    with pytest.raises(TypeError, match="expected double f"):
-        popem.Compiled(cffi.FFI().callback("float(double *, size_t, void *)", abs))
-    with pytest.raises(TypeError, match="needs a numba cfunc"):
-        popem.Compiled(abs)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ __all__ = [
     "Runner",
     "Sampler",
     "Search",
+    "UnraisableHook",
     "decode",
     "points_at",
     "read_cbor",
@@ -46,6 +47,13 @@ class Model:
     def log_prob(self, matrix: Array) -> Floats: ...
 
 @final
+class UnraisableHook:
+    @staticmethod
+    def install() -> UnraisableHook: ...
+    def release(self) -> None: ...
+    def __call__(self, report: object) -> None: ...
+
+@final
 class Runner:
     def __new__(
         cls, layout: Data, sign: float, retention: Data, limits: Data, threads: int | None
@@ -55,7 +63,13 @@ class Runner:
     ) -> None: ...
     def use_pool(self, pool: object) -> None: ...
     def use_compiled(
-        self, address: int, data: int, is_threaded: bool, layout: Data, constraints: object
+        self,
+        address: int,
+        data: int,
+        is_threaded: bool,
+        skips_failures: bool,
+        layout: Data,
+        constraints: object,
     ) -> None: ...
     def use_problem(self, problem: Problem, constraints: object) -> None: ...
     def use_model(self, adapter: object, layout: Data) -> None: ...

@@ -1,5 +1,6 @@
 """The core's runner, with one of the four kinds of objective behind it."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -54,6 +55,10 @@ class Runner:
 
             self.pool = Pool(Task(objective, space, options, constraints), options)
         self.core = self._new_core(limits, retention)
+        self._release_hook: Callable[[], None] = lambda: None
+        if isinstance(objective, Compiled):
+            # Its exceptions reach the core through this hook, until the run ends or is dropped.
+            self._release_hook = weakref.finalize(self, _core.UnraisableHook.install().release)
 
     def _new_core(self, limits: Limits, retention: Data) -> _core.Runner:
         objective, space, options = self.objective, self.space, self.options
@@ -87,9 +92,8 @@ class Runner:
                 f"points of {space!r} are {element}, but x points to {objective._element}"
             )
         layout, is_threaded = space._layout() | {"dtype": element}, (options.threads or 1) > 1
-        core.use_compiled(
-            objective._address, objective._data_address, is_threaded, layout, constraints
-        )
+        addresses = objective._address, objective._data_address
+        core.use_compiled(*addresses, is_threaded, options.skips_failures, layout, constraints)
 
     def evaluate(self, rows: Array, purpose: int = PROPOSED) -> Floats:
         """The values of the rows; of fewer if a limit comes first."""
@@ -99,10 +103,15 @@ class Runner:
     def finish(self) -> Floats:
         """Evaluates the oldest open batch as far as the limits allow, and returns its values."""
         is_over = False
-        while not is_over:
-            is_over = self.core.advance()
-            if self.tick:
-                self.tick()
+        try:
+            while not is_over:
+                is_over = self.core.advance()
+                if self.tick:
+                    self.tick()
+        except BaseException:
+            # The run is over, but the traceback keeps this runner alive.
+            self._release_hook()
+            raise
         return self.core.release()
 
     def probe(self, row: Array) -> tuple[float, float]:
@@ -115,5 +124,6 @@ class Runner:
         return float(trial["values"][0]), float(trial["violations"][0])
 
     def close(self) -> None:
+        self._release_hook()
         if self.pool:
             self.pool.close()

@@ -66,6 +66,7 @@ mod _core {
     #[pymodule_export]
     use crate::{
         arrays::{decode, to_matrix, to_points},
+        compiled::UnraisableHook,
         host::{read_cbor, simd_level},
         models::{Model, weigh},
         problems::Problem,
@@ -81,10 +82,11 @@ mod _core {
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-    /// The first use of an array runs Python code, and panics if Ctrl-C arrives just then. So it
-    /// happens here, and not in the middle of a run.
+    /// The first use of an array runs Python code to find NumPy, and panics if Ctrl-C arrives just
+    /// then. `get_array_module` does that part beforehand, and returns the error instead.
     #[pymodule_init]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        numpy::get_array_module(module.py())?;
         Ok(PyArray1::<f64>::zeros(module.py(), 1, false).try_readonly().map(drop)?)
     }
 }

@@ -105,12 +105,15 @@ impl Runner {
         address: usize,
         data: usize,
         is_threaded: bool,
+        skips_failures: bool,
         layout: &Bound<PyAny>,
         constraints: Option<Py<PyAny>>,
     ) -> PyResult<()> {
+        let layout = host::parse(layout)?;
         let compiled =
-            Compiled { address, data, layout: host::parse(layout)?, is_threaded, nanos_a_row: 0 };
-        self.needs_gil = constraints.is_some();
+            Compiled { address, data, layout, is_threaded, skips_failures, nanos_a_row: 0 };
+        // Another thread needs the GIL to run a callback or to report an exception.
+        self.needs_gil = constraints.is_some() && !is_threaded;
         either!(&mut self.inner, runner => runner.evaluator = native(compiled, constraints, self.layout));
         Ok(())
     }
