@@ -9,6 +9,7 @@ import time
 
 import numpy as np
 
+from .. import _core
 from .._evaluation.options import Limits
 from .._evaluation.runner import BY_HAND, Runner
 from .._evaluation.trials import ESTIMATE, SELECTION, Table, rows_of
@@ -28,6 +29,8 @@ _MARGIN = 3
 #: While a run goes on, a consensus of more points than this is reused until the run has made this
 #: share as many further evaluations. A callback then costs time in proportion to the run's length.
 _LARGE_WINDOW, _STALE_SHARE = 1024, 0.25
+#: Ctrl-C has to wait while a batch is built, so a batch holds about this many bytes at most.
+_MAX_BATCH_BYTES = 32 << 20
 
 
 def _reserved(max_evals: int | None) -> int:
@@ -69,11 +72,9 @@ class Remeasurement:
         distinct = list({row.tobytes(): row for row in rows[: 8 * _RIVALS]}.values())
         return np.vstack([space._decoded(centre[None]), *distinct[:_RIVALS]]), len(rows)
 
-    def _measured(self, purpose: int) -> tuple[Array, Table]:
-        table = self.runner.core.table("remeasured")
-        is_wanted = table["purposes"] == purpose
-        rows = rows_of(table, self.space, self.space._core_dtype)[is_wanted]
-        return rows, {name: table[name][is_wanted] for name in ("values", "violations")}
+    def _measured(self) -> Table:
+        """Its points stay packed, as thousands of long bitstrings take seconds to unpack."""
+        return self.runner.core.table("remeasured")
 
     def run(self, max_evals: int | None, deadline: float, is_spent: bool) -> None:
         """Makes the evaluations that are left to make. The store must have no open batch."""
@@ -82,41 +83,50 @@ class Remeasurement:
         if len(candidates) == 0:
             return
         core.set_limits({})
-        room = (max_evals or math.inf) - core.evaluations + len(core.table("remeasured")["ids"])
+        measured = self._measured()
+        selected, estimated = map(measured["purposes"].tolist().count, (SELECTION, ESTIMATE))
+        room = (max_evals or math.inf) - core.evaluations + selected + estimated
         budget = int(room if is_spent else min(room, _reserved(max_evals)))
-        if len(self._measured(ESTIMATE)[0]) == 0:
+        if estimated == 0:
             rivals = candidates[: budget // _EVALUATIONS_A_CANDIDATE]
             halfway = (time.monotonic() + deadline) / 2
             if len(rivals) > 1:
-                self._measure(rivals, budget // 2 // len(rivals), SELECTION, halfway)
+                self._measure(rivals, budget // 2 // len(rivals), selected, SELECTION, halfway)
             elif core.counts()["infeasible"] and budget > 1:
                 # Feasible points may have an infeasible consensus.
-                self._measure(candidates[:1], 1, SELECTION, halfway)
-        left = budget - len(self._measured(SELECTION)[0])
-        self._measure(self._choice(candidates)[None], left, ESTIMATE, deadline)
+                self._measure(candidates[:1], 1, selected, SELECTION, halfway)
+            measured = self._measured()
+        left = budget - (len(measured["ids"]) - estimated)
+        self._measure(self._choice(candidates, measured)[None], left, estimated, ESTIMATE, deadline)
 
-    def _measure(self, rows: Array, repeats: int, purpose: int, deadline: float) -> None:
-        """Evaluates the rows `repeats` times in all, or to the deadline but at least once."""
+    def _measure(self, rows: Array, repeats: int, made: int, purpose: int, deadline: float) -> None:
+        """Evaluates the rows `repeats` times in all, or to the deadline but at least once.
+
+        An earlier call has `made` some of these evaluations.
+        """
         total = repeats * len(rows)
-        step = total if deadline == math.inf else max(len(rows), self.runner.options.workers or 1)
-        for done in range(len(self._measured(purpose)[0]), total, max(step, 1)):
+        most = _MAX_BATCH_BYTES // rows[0].nbytes if deadline == math.inf else 1
+        step = max(most, len(rows), self.runner.options.workers or 1)
+        for done in range(made, total, step):
             if done >= len(rows) and time.monotonic() > deadline:
                 break
             turns = np.arange(done, min(done + step, total)) % len(rows)
             self.runner.evaluate(rows[turns], purpose)
 
-    def _choice(self, candidates: Array) -> Array:
+    def _choice(self, candidates: Array, measured: Table) -> Array:
         """The first feasible candidate, unless another beats it by more than noise would."""
-        if len(chosen := self._measured(ESTIMATE)[0]):
-            return np.asarray(chosen[0])
-        rows, outputs = self._measured(SELECTION)
-        own = [(rows == candidate).all(axis=1) for candidate in candidates]
+        space, points = self.space, measured["points"]
+        if len(chosen := np.flatnonzero(measured["purposes"] == ESTIMATE)):
+            return np.asarray(rows_of({"points": points[chosen[0]]}, space, space._core_dtype)[0])
+        genes = _core.to_points(candidates, space._layout())["genes"]
+        packed = np.frombuffer(genes, points.dtype).reshape(len(candidates), -1)
+        own = [(points == candidate).all(axis=1) for candidate in packed]
         eligible = [
-            i for i, mask in enumerate(own) if not _is_violated(outputs["violations"][mask])
+            i for i, mask in enumerate(own) if not _is_violated(measured["violations"][mask])
         ]
-        if len(rows) == 0 and not self._is_presumably_feasible(candidates[0]):
+        if len(points) == 0 and not self._is_presumably_feasible(candidates[0]):
             eligible = eligible[1:]
-        values = [_numbers(self.runner.sign * outputs["values"][own[i]]) for i in eligible]
+        values = [_numbers(self.runner.sign * measured["values"][own[i]]) for i in eligible]
         return np.asarray(candidates[eligible[_winner(values)] if eligible else 1])
 
     def _is_presumably_feasible(self, row: Array) -> bool:
@@ -134,17 +144,16 @@ class Remeasurement:
         candidates, window = self._candidates()
         if window == 0:
             return None
-        row, outputs = (
-            self._choice(candidates).astype(self.space._row_dtype),
-            self._measured(ESTIMATE)[1],
-        )
-        fresh = _numbers(outputs["values"])
+        measured = self._measured()
+        row = self._choice(candidates, measured).astype(self.space._row_dtype)
+        is_fresh = measured["purposes"] == ESTIMATE
+        fresh, violations = _numbers(measured["values"][is_fresh]), measured["violations"][is_fresh]
         with np.errstate(all="ignore"):
             error = fresh.std(ddof=1) / len(fresh) ** 0.5 if len(fresh) > 1 else math.nan
             mean = fresh.mean() if len(fresh) else math.nan
         if window > _LARGE_WINDOW:
             self._provisional = Recommendation(row.copy()), evaluations + _STALE_SHARE * window
-        return Recommendation(row, float(mean), float(error), _is_violated(outputs["violations"]))
+        return Recommendation(row, float(mean), float(error), _is_violated(violations))
 
 
 def _numbers(values: Floats) -> Floats:
