@@ -40,15 +40,15 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
     """A number from `low` to `high`, ends included."""
     if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
         raise TypeError(f"{name} must be a number, not {value!r}")
-    if not low <= float(value) <= high:
+    if not low <= (checked := float(value)) <= high:
         raise ValueError(f"{name} must lie from {low:g} to {high:g}, not {value!r}")
-    return float(value)
+    return checked
 
 
 def positive(name: str, value: Any, high: float = 1e300) -> float:
-    if number(name, value, 0, high) == 0:
+    if (checked := number(name, value, 0, high)) == 0:
         raise ValueError(f"{name} must be above 0")
-    return float(value)
+    return checked
 
 
 def one_of(name: str, value: Any, options: Iterable[str]) -> None:

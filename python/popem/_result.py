@@ -150,8 +150,10 @@ class Result:
         self.message = _MESSAGES[stop] + (f"; {lack}" if lack else "")
         if stop is Stop.EXHAUSTED and self.nfev < setup.space._size():
             self.message = self.message.replace("evaluated every point", "asked for every point", 1)
-        for count, fate in (failures, "failed"), (nans, "returned NaN"):
-            self.message += f"; {count} of {self.nfev} evaluations {fate}" if count else ""
+        if failures:
+            self.message += f"; {failures} of {self.nfev} evaluations failed"
+        if nans:
+            self.message += f"; {nans} of {self.nfev} evaluations returned NaN"
 
     @cached_property
     def model(self) -> Any:

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Future
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from loky.backend import resource_tracker
 
 from .._types import Array
 from . import streams
-from .options import EvaluationOptions, dask_client
+from .options import EvaluationOptions
 from .task import Task
 from .worker import Parcel, end_with_parent, process_id, run, run_remotely
 
@@ -158,16 +158,3 @@ class OwnProcesses(Processes):
         if self.executor is not None:
             self.executor.shutdown(kill_workers=kills)
             self.executor = None
-
-
-def workers_for(task: Task, options: EvaluationOptions) -> Threads:
-    executor = options.executor
-    if executor is None:
-        return OwnProcesses(task, options)
-    if dask_client(executor):
-        from .cluster import Cluster
-
-        return Cluster(task, options)
-    if isinstance(executor, ProcessPoolExecutor | loky.ProcessPoolExecutor):
-        return Processes(task, options)
-    return (Threads if isinstance(executor, ThreadPoolExecutor) else Remote)(task, options)

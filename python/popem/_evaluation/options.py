@@ -13,8 +13,8 @@ _EXPECTED_WORKERS = 8
 class Limits(NamedTuple):
     """When a run ends."""
 
-    max_evals: int | None
-    max_seconds: float | None
+    max_evals: int | None = None
+    max_seconds: float | None = None
     max_generations: int | None = None
     target: float | None = None
 
@@ -28,6 +28,14 @@ def limits(
         optional_count("max_generations", max_generations),
         None if target is None else number("target", target),
     )
+
+
+class Retention(NamedTuple):
+    """What the trial store keeps besides the counts and the best; `store.rs` has the details."""
+
+    log: bool = False
+    cache: int = 0
+    recent: bool = False
 
 
 class EvaluationOptions(NamedTuple):

@@ -7,15 +7,16 @@ import pickle
 import queue
 import time
 from collections import deque
-from concurrent.futures import BrokenExecutor, Future, wait
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import loky
 import numpy as np
 
 from .._types import Array
-from .executors import OwnProcesses, workers_for
-from .options import EvaluationOptions
+from .executors import OwnProcesses, Processes, Remote, Threads
+from .options import EvaluationOptions, dask_client
 from .outputs import Blocks, failures
 from .task import Task
 
@@ -58,10 +59,23 @@ class Reply(NamedTuple):
     seconds: float
 
 
+def _workers_for(task: Task, options: EvaluationOptions) -> Threads:
+    executor = options.executor
+    if executor is None:
+        return OwnProcesses(task, options)
+    if dask_client(executor):
+        from .cluster import Cluster
+
+        return Cluster(task, options)
+    if isinstance(executor, ProcessPoolExecutor | loky.ProcessPoolExecutor):
+        return Processes(task, options)
+    return (Threads if isinstance(executor, ThreadPoolExecutor) else Remote)(task, options)
+
+
 class Pool:
     def __init__(self, task: Task, options: EvaluationOptions) -> None:
         self.task, self.timeout = task, options.eval_timeout
-        self.workers = workers_for(task, options)
+        self.workers = _workers_for(task, options)
         self.names = map(str, itertools.count())
         self.waiting: deque[_Chunk] = deque()
         self.running: dict[Future[Any], _Call] = {}

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _core
-from .._types import Array, Data, Floats
+from .._types import Array, Floats
 from ..spaces import Space
 from . import outputs
 from .compiled import Compiled
 from .objective import BuiltIn
-from .options import EvaluationOptions, Limits
+from .options import EvaluationOptions, Limits, Retention
 from .task import Constraints, Task
 from .trials import PROPOSED
 
@@ -29,10 +29,7 @@ BY_HAND = object()
 
 
 class Runner:
-    """`core` evaluates, counts and keeps the trials. This class holds what it needs of Python.
-
-    `retention` says what the trial store keeps: a `log`, a `cache` of some size, a `recent` window.
-    """
+    """`core` evaluates, counts and keeps the trials. This class holds what it needs of Python."""
 
     def __init__(
         self,
@@ -40,7 +37,7 @@ class Runner:
         space: Space,
         options: EvaluationOptions,
         limits: Limits,
-        retention: Data,
+        retention: Retention,
         sign: float = 1.0,
         constraints: Constraints | None = None,
     ) -> None:
@@ -55,16 +52,14 @@ class Runner:
 
             self.pool = Pool(Task(objective, space, options, constraints), options)
         self.core = self._new_core(limits, retention)
-        self._release_hook: Callable[[], None] = lambda: None
+        self._release_hook: Callable[[], None] | None = None
         if isinstance(objective, Compiled):
             # Its exceptions reach the core through this hook, until the run ends or is dropped.
             self._release_hook = weakref.finalize(self, _core.UnraisableHook.install().release)
 
-    def _new_core(self, limits: Limits, retention: Data) -> _core.Runner:
+    def _new_core(self, limits: Limits, retention: Retention) -> _core.Runner:
         objective, space, options = self.objective, self.space, self.options
-        core = _core.Runner(
-            space._layout(), self.sign, retention, limits._asdict(), options.threads
-        )
+        core = _core.Runner(space._layout(), self.sign, retention, limits, options.threads)
         if self.pool:
             core.use_pool(self.pool)
         elif runs_in_core(objective, options):
@@ -103,20 +98,15 @@ class Runner:
     def finish(self) -> Floats:
         """Evaluates the oldest open batch as far as the limits allow, and returns its values."""
         is_over = False
-        try:
-            while not is_over:
-                is_over = self.core.advance()
-                if self.tick:
-                    self.tick()
-        except BaseException:
-            # The run is over, but the traceback keeps this runner alive.
-            self._release_hook()
-            raise
+        while not is_over:
+            is_over = self.core.advance()
+            if self.tick:
+                self.tick()
         return self.core.release()
 
     def probe(self, row: Array) -> tuple[float, float]:
         """A row's value and violation, outside the run's count. The workers must be idle."""
-        core = self._new_core(Limits(None, None), {})
+        core = self._new_core(Limits(), Retention())
         core.submit(row[None], PROPOSED, False)
         while not core.advance():
             pass
@@ -124,6 +114,7 @@ class Runner:
         return float(trial["values"][0]), float(trial["violations"][0])
 
     def close(self) -> None:
-        self._release_hook()
+        if self._release_hook:
+            self._release_hook()
         if self.pool:
             self.pool.close()

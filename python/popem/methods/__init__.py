@@ -100,9 +100,11 @@ SAMPLERS: dict[str, type[Sampler]] = {
 
 def _resolve(method: Any, space: Any, by_name: dict[str, Any], base: type) -> Any:
     """The method that `method=` stands for; an error names those that serve the space."""
-    chosen: Any = by_name.get(method) if isinstance(method, str) else method
-    if isinstance(chosen, type) and chosen in by_name.values():
-        chosen = chosen()
+    chosen: Any = method
+    if isinstance(method, str):
+        chosen = by_name[method]() if method in by_name else None
+    elif isinstance(method, type) and method in by_name.values():
+        chosen = method()
     if isinstance(chosen, base) and chosen._serves(space):  # type: ignore[attr-defined]
         return chosen
     if not isinstance(method, str | base):

@@ -50,8 +50,8 @@ class Annealing(Method):
             "heat": 1.0,
             "steps": steps,
         }
-        waits = (max(each * n, steps // 2) + 500 for each in (60, 2000))
-        return Plan({"Annealing": strategy}, batch_size, patience(*waits))
+        waits = patience(max(60 * n, steps // 2) + 500, max(2000 * n, steps // 2) + 500)
+        return Plan({"Annealing": strategy}, batch_size, waits)
 
 
 class Langevin(Annealing):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._checks import fits_in_memory
+from .._checks import MEMORY_LIMIT, fits_in_memory
 from .._config import Config
 from .._types import Array, Data, Direction, Floats
 from ..spaces import Space
@@ -44,9 +44,9 @@ class ProblemSetup(NamedTuple):
         return -(-size // unit) * unit
 
     def check_room(self, points: int) -> None:
-        what = f"{points:,} points of {self.space.n:,} variables at once"
-        size = points * (self.space._row_bytes() + 64)
-        fits_in_memory(what, size, "use a smaller population or batch")
+        if (size := points * (self.space._row_bytes() + 64)) > MEMORY_LIMIT:
+            what = f"{points:,} points of {self.space.n:,} variables at once"
+            fits_in_memory(what, size, "use a smaller population or batch")
 
     def small_steps(self, vector_batch: int = VECTOR_BATCH) -> tuple[int, int]:
         """The batch size and the generation of a method that has no population."""

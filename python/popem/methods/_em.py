@@ -21,6 +21,10 @@ def usual_population(space: Space) -> int:
     return max(50, round(4 * math.sqrt(space.n) * math.log(space.n)))
 
 
+#: These tilt a Gaussian without narrowing it, so it needs no guard on a slope.
+_TILTS = (Proportional, Boltzmann)
+
+
 class EM(Method):
     """Sample a model, evaluate, weight, fit; repeat.
 
@@ -57,7 +61,7 @@ class EM(Method):
             raise ValueError(f"{type(model).__name__} has no learning rate")
 
     def _plan(self, problem: ProblemSetup) -> Plan:
-        if isinstance(self.weighting, Proportional) and problem.direction == "minimize":
+        if problem.direction == "minimize" and isinstance(self.weighting, Proportional):
             raise ValueError(
                 "Proportional weights cannot minimize; use Rank, Quantile or Boltzmann"
             )
@@ -67,14 +71,14 @@ class EM(Method):
 
         takes_start = type(problem.start_model) is type(self.model)
         model = problem.start_model if takes_start else self.model
-        if isinstance(model, Model):
+        is_built_in = isinstance(model, Model)
+        if is_built_in:
             model = model._for_run(space, problem.starts, problem.seed)
         if problem.restore_model:
             model = problem.restore_model(model)
-        if isinstance(self.weighting, Proportional | Boltzmann) and isinstance(model, Model):
-            # These tilt a Gaussian without narrowing it, so it needs no guard on a slope.
+        if is_built_in and isinstance(self.weighting, _TILTS):
             model = model._with(_is_guarded=False)
-        if not (isinstance(model, CoreModel) and _keeps_core_methods(model)):
+        if not _keeps_core_methods(model):
             model = Adapter(model, space, self.learning_rate)
 
         core_weighting: Any = self.weighting if _is_core_weighting(self.weighting) else None
@@ -97,9 +101,10 @@ class EM(Method):
         )
 
 
-def _keeps_core_methods(model: CoreModel) -> bool:
+def _keeps_core_methods(model: Any) -> bool:
     """A subclass that overrides sampling or fitting has to be called in Python."""
-    return type(model).sample is CoreModel.sample and type(model).fit is CoreModel.fit
+    kind = type(model)
+    return getattr(kind, "sample", None) is CoreModel.sample and kind.fit is CoreModel.fit
 
 
 def _is_core_weighting(weighting: Any) -> bool:

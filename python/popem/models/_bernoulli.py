@@ -52,7 +52,7 @@ class Bernoulli(BitModel):
         return None if self.probabilities is None else Bits(len(self.probabilities))
 
     def _sized(self, space: Space, seed: int) -> Self:
-        return self._with(probabilities=np.full(space.n, 0.5))
+        return self._with(probabilities=np.full(space.n, 0.5, float))
 
     def _data(self) -> Data:
         probabilities = np.asarray(self.probabilities).tobytes()

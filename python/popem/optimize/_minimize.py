@@ -19,9 +19,10 @@ from .._types import Data, Direction, Seed, View
 from ..methods import Method
 from ..spaces import Space
 from ..spaces._product import as_space
-from ._search import Goal, Search
+from ._search import Goal, Search, Settings
 
 _Parameters = ParamSpec("_Parameters")
+_MINIMIZE, _MAXIMIZE = Goal("minimize"), Goal("maximize")
 _NOTHING_KEPT = nullcontext()
 
 
@@ -96,16 +97,15 @@ def search(
         goal,
         limits(max_evals, max_seconds, max_generations, target),
         evaluation_options(args, vectorized, threads, executor, workers, on_error, eval_timeout),
+        Settings(method, x0, seed, batch_size, constraints, noisy, gradient),
     )
-    keywords: Data = {"method": method, "x0": x0, "seed": seed, "batch_size": batch_size}
-    keywords |= {"constraints": constraints, "noisy": noisy, "gradient": gradient}
     if checkpoint is None:
-        return _Run(Search(*arguments, **keywords), callback, progress).result()
+        return _Run(Search(*arguments), callback, progress).result()
     from ._record import content, resumed
 
     with opened(checkpoint) as keeper:
         saved = keeper.saved
-        made = resumed(saved, *arguments, **keywords) if saved else Search(*arguments, **keywords)
+        made = resumed(saved, *arguments) if saved else Search(*arguments)
         run = _Run(made, callback, progress, keeper)
         return run.result(keeper.keeping(lambda: content(made, run.view), made.runner))
 
@@ -195,8 +195,9 @@ def _joined_signature(function: Any, source: Any) -> inspect.Signature:
 
 def _check_keywords(caller: str, keywords: Data) -> None:
     """Python's own error would name `search`, which the user has not called."""
-    for unknown in keywords.keys() - (search.__kwdefaults__ or {}).keys():
-        raise TypeError(f"{caller}() got an unexpected keyword argument {unknown!r}")
+    for name in keywords:
+        if name not in (search.__kwdefaults__ or {}):
+            raise TypeError(f"{caller}() got an unexpected keyword argument {name!r}")
 
 
 @_with_keywords_of(search, "lowest")
@@ -206,7 +207,7 @@ def minimize(
     **keywords: Any,
 ) -> Result:
     _check_keywords("minimize", keywords)
-    return search(Goal("minimize"), objective, space, **keywords)
+    return search(_MINIMIZE, objective, space, **keywords)
 
 
 @_with_keywords_of(search, "highest")
@@ -216,7 +217,7 @@ def maximize(
     **keywords: Any,
 ) -> Result:
     _check_keywords("maximize", keywords)
-    return search(Goal("maximize"), objective, space, **keywords)
+    return search(_MAXIMIZE, objective, space, **keywords)
 
 
 def find_optima(

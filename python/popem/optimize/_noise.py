@@ -82,7 +82,7 @@ class Remeasurement:
         candidates, _ = self._candidates()
         if len(candidates) == 0:
             return
-        core.set_limits({})
+        core.lift_limits()
         measured = self._measured()
         selected, estimated = map(measured["purposes"].tolist().count, (SELECTION, ESTIMATE))
         room = (max_evals or math.inf) - core.evaluations + selected + estimated

@@ -18,7 +18,7 @@ from .._types import Data, Direction, Seed
 from ..methods import Method
 from ..spaces import Space
 from ..spaces._product import as_space
-from ._search import Goal, Search
+from ._search import Goal, Search, Settings
 
 if TYPE_CHECKING:
     from .._checkpoint.saved import Saved
@@ -62,15 +62,14 @@ class Optimizer:
             Goal(direction),
             limits(max_evals, max_seconds, max_generations, target),
             evaluation_options(threads=threads),
+            Settings(method, x0, seed, batch_size, constraints, noisy),
         )
-        keywords: Data = {"method": method, "x0": x0, "seed": seed, "batch_size": batch_size}
-        keywords |= {"constraints": constraints, "noisy": noisy}
         if self._saved is None:
-            self._search = Search(*arguments, **keywords)
+            self._search = Search(*arguments)
         else:
             from ._record import resumed
 
-            self._search, self._saved = resumed(self._saved, *arguments, **keywords), None
+            self._search, self._saved = resumed(self._saved, *arguments), None
 
     def ask(self, n: int | None = None) -> Any:
         """`n` more points, one a row; by default a batch. Earlier ones need not have been told.

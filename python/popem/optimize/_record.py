@@ -10,13 +10,14 @@ import numpy as np
 from .. import methods
 from .._checkpoint.describe import describe, describe_model, restore_model
 from .._checkpoint.saved import Saved, snapshot, stored
+from .._evaluation.options import EvaluationOptions, Limits
 from .._evaluation.runner import BY_HAND
 from .._evaluation.trials import rows_of
 from .._result import HISTORY_ROW, history_of, model_of
 from .._types import Data, Streamed, View
 from ..models._adapter import Adapter
 from ..spaces import Space
-from ._search import Goal, Inheritance, Search
+from ._search import Goal, Inheritance, Search, Settings
 
 
 def _identity(space: Space, goal: Goal, method: Any, noisy: Any, constraints: Any) -> Data:
@@ -69,18 +70,27 @@ def content(
 
 
 def resumed(
-    saved: Saved, objective: Any, space: Space, goal: Goal, *more: Any, **keywords: Any
+    saved: Saved,
+    objective: Any,
+    space: Space,
+    goal: Goal,
+    limits: Limits,
+    options: EvaluationOptions,
+    settings: Settings,
 ) -> Search:
     """A `Search` of these arguments that goes on from `saved`, if that is the same run."""
     record = saved.record
-    keywords |= {name: saved.settled(name, keywords[name]) for name in ("seed", "batch_size")}
-    saved.check(_identity(space, goal, *map(keywords.get, ("method", "noisy", "constraints"))))
+    settings = settings._replace(
+        seed=saved.settled("seed", settings.seed),
+        batch_size=saved.settled("batch_size", settings.batch_size),
+    )
+    saved.check(_identity(space, goal, settings.method, settings.noisy, settings.constraints))
     inheritance = Inheritance(
         record["starts"],
         {name: array.tobytes() for name, array in record["box"].items()},
         record["model"] and partial(restore_model, record["model"], space=space),
     )
-    search = Search(objective, space, goal, *more, **keywords, inheritance=inheritance)
+    search = Search(objective, space, goal, limits, options, settings, inheritance)
     try:
         saved.check({"seed": search.setup.seed, "batch_size": search.setup.batch_size})
         _check_functions(saved, search)

@@ -7,7 +7,7 @@ from .. import _core, methods
 from .._checks import one_of, optional_count, settled_seed
 from .._evaluation.derivatives import Derivative
 from .._evaluation.objective import BuiltIn
-from .._evaluation.options import EvaluationOptions, Limits
+from .._evaluation.options import EvaluationOptions, Limits, Retention
 from .._evaluation.runner import BY_HAND, Runner, runs_in_core
 from .._evaluation.task import constraints_of
 from .._result import Optima, Result, Setup, Stop
@@ -23,6 +23,18 @@ class Goal(NamedTuple):
     direction: Direction
     #: What to keep, where all the best points are wanted.
     archive: Data | None = None
+
+
+class Settings(NamedTuple):
+    """The remaining keywords of a search, as the user gave them."""
+
+    method: Any
+    x0: Any
+    seed: Any
+    batch_size: int | None
+    constraints: Any
+    noisy: bool
+    gradient: Any = None
 
 
 class Inheritance(NamedTuple):
@@ -44,16 +56,10 @@ class Search:
         goal: Goal,
         limits: Limits,
         options: EvaluationOptions,
-        *,
-        method: Any,
-        x0: Any,
-        seed: Any,
-        batch_size: int | None,
-        constraints: Any,
-        noisy: bool,
-        gradient: Any = None,
+        settings: Settings,
         inheritance: Inheritance | None = None,
     ) -> None:
+        method, x0, seed, batch_size, constraints, noisy, gradient = settings
         one_of("direction", goal.direction, ("maximize", "minimize"))
         if noisy and goal.archive:
             raise ValueError("find_optima cannot tell optima apart under noise")
@@ -102,7 +108,7 @@ class Search:
             config["starts"] = _core.to_points(starts, space._layout())
         if goal.archive and not plan.finds_optima:
             config["archive"] = goal.archive
-        retention = {"log": not is_native, "cache": plan.cache, "recent": bool(noisy)}
+        retention = Retention(not is_native, plan.cache, bool(noisy))
         own_limits = less_reserve(limits) if noisy and not is_by_hand else limits
         self.runner = Runner(
             objective, space, options, own_limits, retention, sign, self.constraints

@@ -6,6 +6,7 @@ and refits the proposal to the points above it. The estimate comes from one last
 
 import math
 from collections.abc import Callable
+from contextlib import closing
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from .._checks import number, settled_seed, whole
 from .._evaluation.compiled import Compiled
-from .._evaluation.options import Limits, evaluation_options
+from .._evaluation.options import Limits, Retention, evaluation_options
 from .._evaluation.runner import Runner
 from .._types import Array, Floats, Seed
 from ..models import Bernoulli, Gaussian
@@ -82,8 +83,12 @@ def rare_event(
     goal, budget = number("threshold", threshold), whole("max_evals", max_evals, 500)
     key = settled_seed(seed)
     options = evaluation_options(args, vectorized, threads)
-    runner = Runner(score, space, options, Limits(budget, None), retention={})
-    rng, proposal, level = np.random.default_rng(key), model, -math.inf
+    with closing(Runner(score, space, options, Limits(budget), Retention())) as runner:
+        return _estimate(runner, model, goal, budget, key)
+
+
+def _estimate(runner: Runner, model: Any, goal: float, budget: int, key: int) -> RareEvent:
+    space, rng, proposal, level = runner.space, np.random.default_rng(key), model, -math.inf
 
     def draw(count: int) -> tuple[Array, Floats, Floats]:
         points = proposal.sample(count, rng)

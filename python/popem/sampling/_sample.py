@@ -14,7 +14,7 @@ from .._checks import number, optional_count, settled_seed
 from .._evaluation.compiled import Compiled
 from .._evaluation.derivatives import Derivative
 from .._evaluation.objective import space_for
-from .._evaluation.options import Limits, evaluation_options, limits
+from .._evaluation.options import Limits, Retention, evaluation_options, limits
 from .._evaluation.runner import Runner
 from .._evaluation.trials import GIVEN
 from .._progress import Progress, attach_result
@@ -112,7 +112,7 @@ def sample(
         )
         config.check_room(space)
         own_limits = Limits(config.max_evals, config.max_seconds)
-        runner = Runner(log_density, space, options, own_limits, {"cache": CACHE})
+        runner = Runner(log_density, space, options, own_limits, Retention(cache=CACHE))
         with closing(runner), closing(Progress(progress, max_evals)) as bar:
             runner.core.use_callbacks(None, *derivatives)
             state = {"space": space._data(rows), "seed": key, "kernel": sampler._kernel(space)}

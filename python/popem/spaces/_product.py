@@ -90,10 +90,10 @@ def _plain(column: Any) -> Any:
 
 
 def as_space(space: Any) -> Space:
+    if isinstance(space, Space):
+        return space
     if isinstance(space, Mapping):
         return Product(space)
-    if not isinstance(space, Space):
-        raise TypeError(
-            f"expected a space such as popem.Bits(10), or a dict of them, not {space!r:.80}"
-        )
-    return space
+    raise TypeError(
+        f"expected a space such as popem.Bits(10), or a dict of them, not {space!r:.80}"
+    )

@@ -25,9 +25,11 @@ pub enum Dtype {
 }
 
 /// How a space's points look in Python.
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, FromPyObject)]
+#[pyo3(from_item_all)]
 pub struct Layout {
     pub variables: usize,
+    #[pyo3(from_py_with = parse)]
     pub dtype: Dtype,
     pub packed: bool,
 }
@@ -153,27 +155,19 @@ impl Layout {
     }
 }
 
-/// Serializes a matrix as the core's `Points`. `None` gives no rows.
+/// Serializes a matrix as the core's `Points`.
 #[pyfunction]
-pub fn to_points<'py>(
-    matrix: Option<&Bound<'py, PyAny>>,
-    layout: &Bound<'py, PyAny>,
-) -> PyResult<Bound<'py, PyAny>> {
-    let (py, Layout { variables, packed, .. }) = (layout.py(), parse(layout)?);
-    Ok(match matrix {
-        None => pythonize(py, &Points::<u64>::new(variables))?,
-        Some(matrix) if packed => pythonize(py, &u64::read(matrix, variables)?)?,
-        Some(matrix) => pythonize(py, &f64::read(matrix, variables)?)?,
+pub fn to_points<'py>(matrix: &Bound<'py, PyAny>, layout: Layout) -> PyResult<Bound<'py, PyAny>> {
+    Ok(match layout.packed {
+        true => pythonize(matrix.py(), &u64::read(matrix, layout.variables)?)?,
+        false => pythonize(matrix.py(), &f64::read(matrix, layout.variables)?)?,
     })
 }
 
 /// The inverse of `to_points`.
 #[pyfunction]
-pub fn to_matrix<'py>(
-    points: &Bound<'py, PyAny>,
-    layout: &Bound<'py, PyAny>,
-) -> PyResult<Bound<'py, PyAny>> {
-    let (py, layout) = (points.py(), parse::<Layout>(layout)?);
+pub fn to_matrix<'py>(points: &Bound<'py, PyAny>, layout: Layout) -> PyResult<Bound<'py, PyAny>> {
+    let py = points.py();
     Ok(match layout.packed {
         true => layout.matrix(py, parse::<Points<u64>>(points)?.genes()),
         false => layout.matrix(py, parse::<Points<f64>>(points)?.genes()),
@@ -185,7 +179,7 @@ pub fn to_matrix<'py>(
 pub fn decode<'py>(
     matrix: &Bound<'py, PyAny>,
     space: &Bound<PyAny>,
-    layout: &Bound<PyAny>,
+    layout: Layout,
 ) -> PyResult<Bound<'py, PyAny>> {
     fn decoded<'py, G: Convert>(
         matrix: &Bound<'py, PyAny>,
@@ -196,7 +190,7 @@ pub fn decode<'py>(
         space.decode(points.genes_mut());
         Ok(layout.matrix(matrix.py(), points.genes()))
     }
-    let (space, layout): (Space, Layout) = (parse(space)?, parse(layout)?);
+    let space = parse(space)?;
     if layout.packed {
         decoded::<u64>(matrix, &space, layout)
     } else {

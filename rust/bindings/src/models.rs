@@ -34,8 +34,7 @@ impl Model {
 #[pymethods]
 impl Model {
     #[new]
-    fn new(state: &Bound<PyAny>, space: &Bound<PyAny>, layout: &Bound<PyAny>) -> PyResult<Self> {
-        let layout: Layout = host::parse(layout)?;
+    fn new(state: &Bound<PyAny>, space: &Bound<PyAny>, layout: Layout) -> PyResult<Self> {
         let inner = match layout.packed {
             true => ByGene::Bits(host::parse(state)?),
             false => ByGene::Floats(host::parse(state)?),

@@ -109,12 +109,16 @@ impl<G: Convert> Objective<G> for Constrained<G> {
     }
 
     fn evaluate(&mut self, rows: &[G], outputs: &mut Outputs, cpu: &Cpu) -> Result<()> {
-        let outcome = self.objective.evaluate(rows, outputs, cpu).and_then(|()| {
-            host::call(|py| {
-                let blocks = self.constraints.bind(py).call1((self.layout.matrix(py, rows),))?;
-                write_blocks(&blocks, 0, outputs)
-            })
+        let outcome = self.objective.evaluate(rows, outputs, cpu);
+        // Rows that were finished before an error count too, once they have their constraints.
+        let (count, width) = (outputs.finished, self.layout.variables.div_ceil(G::VARIABLES));
+        let constrained = host::call(|py| {
+            let matrix = self.layout.matrix(py, &rows[..count * width]);
+            if count > 0 {
+                write_blocks(&self.constraints.bind(py).call1((matrix,))?, 0, outputs)?;
+            }
+            Ok(())
         });
-        outcome.inspect_err(|_| outputs.finished = 0)
+        outcome.and(constrained.inspect_err(|_| outputs.finished = 0))
     }
 }

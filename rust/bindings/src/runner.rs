@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use numpy::PyArray1;
 use popem_core::Points;
-use popem_core::evaluation::{Counts, Objective, Purpose, TrialStore, Trials};
+use popem_core::evaluation::{Counts, Objective, Purpose, Retention, TrialStore, Trials};
 use popem_core::numeric::points::fingerprint;
-use popem_core::run::{self, Evaluator};
+use popem_core::run::{self, Evaluator, Limits};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use pythonize::pythonize;
@@ -66,25 +66,21 @@ pub fn recorded<G: Convert>(
 impl Runner {
     #[new]
     fn new(
-        layout: &Bound<PyAny>,
+        layout: Layout,
         sign: f64,
-        retention: &Bound<PyAny>,
-        limits: &Bound<PyAny>,
+        retention: (bool, usize, bool),
+        limits: (Option<u64>, Option<f64>, Option<u64>, Option<f64>),
         threads: Option<usize>,
-    ) -> PyResult<Self> {
-        let layout: Layout = host::parse(layout)?;
-        let (retention, limits, cpu) =
-            (host::parse(retention)?, host::parse(limits)?, host::cpu(threads));
-        let n = layout.variables;
+    ) -> Self {
+        let ((log, cache, recent), n) = (retention, layout.variables);
+        let (kept, cpu) = (Retention { log, cache, recent }, host::cpu(threads));
+        let (max_evals, max_seconds, max_generations, target) = limits;
+        let limits = Limits { max_evals, max_seconds, max_generations, target };
         let inner = match layout.packed {
-            true => {
-                ByGene::Bits(run::Runner::new(TrialStore::new(n, sign, retention), limits, cpu))
-            }
-            false => {
-                ByGene::Floats(run::Runner::new(TrialStore::new(n, sign, retention), limits, cpu))
-            }
+            true => ByGene::Bits(run::Runner::new(TrialStore::new(n, sign, kept), limits, cpu)),
+            false => ByGene::Floats(run::Runner::new(TrialStore::new(n, sign, kept), limits, cpu)),
         };
-        Ok(Self { inner, layout, needs_gil: true })
+        Self { inner, layout, needs_gil: true }
     }
 
     fn use_function(&mut self, function: Py<PyAny>, vectorized: bool, reader: Py<PyAny>) {
@@ -106,16 +102,14 @@ impl Runner {
         data: usize,
         is_threaded: bool,
         skips_failures: bool,
-        layout: &Bound<PyAny>,
+        layout: Layout,
         constraints: Option<Py<PyAny>>,
-    ) -> PyResult<()> {
-        let layout = host::parse(layout)?;
+    ) {
         let compiled =
             Compiled { address, data, layout, is_threaded, skips_failures, nanos_a_row: 0 };
         // Another thread needs the GIL to run a callback or to report an exception.
         self.needs_gil = constraints.is_some() && !is_threaded;
         either!(&mut self.inner, runner => runner.evaluator = native(compiled, constraints, self.layout));
-        Ok(())
     }
 
     fn use_problem(&mut self, problem: &Problem, constraints: Option<Py<PyAny>>) -> PyResult<()> {
@@ -127,10 +121,9 @@ impl Runner {
     }
 
     /// The model sees points in `layout`.
-    fn use_model(&mut self, adapter: Py<PyAny>, layout: &Bound<PyAny>) -> PyResult<()> {
-        let model = Arc::new(PythonModel { adapter, layout: host::parse(layout)? });
+    fn use_model(&mut self, adapter: Py<PyAny>, layout: Layout) {
+        let model = Arc::new(PythonModel { adapter, layout });
         either!(&mut self.inner, runner => runner.callbacks.model = Some(model));
-        Ok(())
     }
 
     fn use_callbacks(
@@ -145,9 +138,8 @@ impl Runner {
         all.metric = metric.map(|function| callbacks::derivative(function, self.layout));
     }
 
-    fn set_limits(&mut self, limits: &Bound<PyAny>) -> PyResult<()> {
-        either!(&mut self.inner, runner => runner.set_limits(host::parse(limits)?));
-        Ok(())
+    fn lift_limits(&mut self) {
+        either!(&mut self.inner, runner => runner.set_limits(Limits::default()));
     }
 
     /// Submits a batch. With `skips_known`, points that the cache knows are left out.

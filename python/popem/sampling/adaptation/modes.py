@@ -10,6 +10,7 @@ import numpy as np
 
 from ... import _core
 from ..._evaluation import outputs
+from ..._evaluation.options import Limits, Retention
 from ..._types import Floats
 from ...methods._base import patience
 from ...methods._default import REAL_CACHE
@@ -52,7 +53,7 @@ def _climb(target: LogTarget, starts: Floats) -> tuple[Floats, Floats]:
     config = {"space": space._data(None), "seed": 0, "batch_size": 1, "overlap": 1}
     config |= {"strategy": {"Multistart": scheduler}, "patience": patience(0)}
     # This search only chooses positions; `target` has the run's own runner evaluate them.
-    search = _core.Search(_core.Runner(layout, 1, {"cache": REAL_CACHE}, {}, 1), config)
+    search = _core.Search(_core.Runner(layout, 1, Retention(cache=REAL_CACHE), Limits(), 1), config)
     while len(points := search.ask(min(len(starts) * (2 * n + 3), _MAX_BATCH))):
         search.tell(points, target(points), outputs)
     optima = search.report("quick").optima()

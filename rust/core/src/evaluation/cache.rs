@@ -16,6 +16,8 @@ const MAX_LOSSES: u8 = 3;
 /// A space too large to count is taken to be used up when this many draws in a row are known.
 /// Only bounds that are a few floats apart get there.
 const MAX_DRAWS: usize = 1000;
+/// Room for this many scores is taken at once, which spares a short run all rehashing.
+const FIRST_ROOM: usize = 3000;
 
 /// Fingerprints are hashes already.
 #[derive(Default)]
@@ -79,7 +81,8 @@ impl<'de> Deserialize<'de> for Table {
 
 impl Cache {
     pub fn new(capacity: usize) -> Self {
-        Self { capacity, ..Self::default() }
+        let table = HashMap::with_capacity_and_hasher(capacity.min(FIRST_ROOM), Default::default());
+        Self { capacity, recent: Table(table), ..Self::default() }
     }
 
     pub fn is_on(&self) -> bool {

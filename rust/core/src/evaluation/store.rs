@@ -29,8 +29,7 @@ const MAX_RECENT_GENES: usize = 1 << 19;
 
 /// What is kept of released trials, besides the counts and the best. Each part has a fixed limit,
 /// so memory stays flat however long a run is.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Copy)]
 pub struct Retention {
     pub log: bool,
     /// The least number of recent scores to remember by point.

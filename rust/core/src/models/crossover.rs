@@ -27,6 +27,7 @@ pub struct Crossover<G: Gene> {
 
 impl<G: Gene> Crossover<G> {
     /// Two different parents, unless one has nearly all of the weight.
+    #[inline(always)]
     fn select_parents(&self, alias_table: &AliasTable, rng: &mut Rng) -> [&[u64]; 2] {
         let first = alias_table.draw(rng);
         let second = (0..MAX_REDRAWS).map(|_| alias_table.draw(rng)).find(|&other| other != first);

@@ -2,8 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use serde::Deserialize;
-
 use crate::callbacks::Callbacks;
 use crate::evaluation::deltas::DeltaEvaluation;
 use crate::evaluation::{Grain, Objective, Outputs, Purpose, TrialStore, Trials};
@@ -19,7 +17,7 @@ const TICK: Duration = Duration::from_millis(50);
 const COSTLY: Duration = Duration::from_millis(50);
 
 /// When a run ends.
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Limits {
     pub max_evals: Option<u64>,
     pub max_seconds: Option<f64>,
