@@ -72,6 +72,10 @@ def make(name, seed):
     if name == "nk-100":
         problem = problems.NK(100, 4, adjacent=True, seed=seed)
         return Disguised(problem, 100, ring_optimum(problem) - 1e-12, seed)
+    if name == "nk-100-float32":
+        exact = make("nk-100", seed).function
+        optimum = float(np.float32(ring_optimum(exact)))
+        return Disguised(lambda x: np.float32(exact(x)), 100, optimum, seed)
     if name == "spin-glass-256":
         return Disguised(*planted_glass(16, seed), seed)
     if name == "hiff-256":

@@ -53,7 +53,9 @@ def gomea_solve(name, seed):
     return len(calls), time.perf_counter() - started
 
 
-@pytest.mark.parametrize("name", ["trap-1000", "nk-100", "spin-glass-256", "hiff-256"])
+@pytest.mark.parametrize(
+    "name", ["trap-1000", "nk-100", "nk-100-float32", "spin-glass-256", "hiff-256"]
+)
 def test_against_gomea(target, name):
     seeds = SEEDS[: 3 if name == "trap-1000" else 11]
     ours, theirs = (
@@ -89,10 +91,10 @@ def dwave_reads(problem, seed):
         yield time.perf_counter() - started, (problem.weights.sum() - sample.first.energy) / 2
 
 
-def time_to(problem, value, seed):
+def time_to(problem, value, seed, max_seconds=10):
     started = time.perf_counter()
     result = getattr(popem, problem.direction)(
-        problem, target=value, max_seconds=10, seed=seed, threads=1
+        problem, target=value, max_seconds=max_seconds, seed=seed, threads=1
     )
     return time.perf_counter() - started if result.success else np.inf
 
@@ -111,6 +113,19 @@ def test_time_to_the_best_cut(target, instances, name):
         ">=",
         2,
         f"{duration(ours)} against {duration(theirs)}",
+    )
+
+
+def test_time_to_the_peers_cut_on_a_large_graph(target, instances):
+    problem = problems.MaxCut.read(instances / "maxcut" / "G81.txt")
+    theirs, cut = np.median([next(dwave_reads(problem, seed)) for seed in SEEDS[:3]], axis=0)
+    ours = np.median([time_to(problem, cut, seed, 5 * theirs) for seed in SEEDS[:5]])
+    target(
+        "G81 at the cut of one read: x sooner than dwave-samplers",
+        theirs / ours,
+        ">=",
+        2,
+        f"{duration(ours)} against {duration(theirs)}, to {cut:,.0f}",
     )
 
 

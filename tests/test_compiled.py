@@ -117,6 +117,11 @@ def test_an_exception_counts_as_it_does_in_python(raising, on_error, threads):
     assert outcome(raising, on_error=on_error, threads=threads) == expected
 
 
+def test_rows_before_an_exception_count_under_constraints(raising):
+    keywords = {"constraints": lambda x: 0.1 - x[1]}
+    assert outcome(raising, **keywords) == outcome(in_python, **keywords)
+
+
 def test_runs_in_several_threads_keep_their_own_exceptions(raising):
     sound = popem.Compiled(PROTOTYPE(lambda x, n, data: time.sleep(0) or x[0]))
     jobs = [(raising, "raise"), (sound, "raise"), (raising, "skip")] * 3
