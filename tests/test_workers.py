@@ -259,3 +259,11 @@ def test_runs_from_several_threads_do_not_disturb_one_another():
 
     with ThreadPoolExecutor(6) as executor:
         assert list(executor.map(run, range(6))) == [run(0), run(1)] * 3
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="earlier Pythons evaluate annotations")
+def test_an_objective_may_be_annotated_with_a_name_that_only_type_checkers_see():
+    def ones(x: Unseen):  # noqa: F821
+        return x.sum()
+
+    assert popem.maximize(ones, popem.Bits(5), workers=2, target=5).fun == 5

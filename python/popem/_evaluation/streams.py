@@ -134,6 +134,17 @@ def _global_generator(index: int) -> Any:
     return _global_generators()[index]
 
 
+def _settle_annotations(function: FunctionType) -> None:
+    """cloudpickle evaluates them, so those that name what only type checkers see become text."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format, get_annotations
+
+        try:
+            get_annotations(function)
+        except NameError:
+            function.__annotations__ = get_annotations(function, format=Format.STRING)
+
+
 def dumps(task: Any) -> bytes:
     """Pickles the task with stand-ins, and then the names of the modules that it refers to."""
     modules, file = set(), io.BytesIO()
@@ -147,6 +158,8 @@ def dumps(task: Any) -> bytes:
                 return _stand_in, (pickle.dumps(obj),)
             if isinstance(obj, ModuleType | FunctionType | type):
                 modules.add(obj.__name__ if isinstance(obj, ModuleType) else obj.__module__)
+            if isinstance(obj, FunctionType):
+                _settle_annotations(obj)
             return super().reducer_override(obj)
 
     Pickler(file).dump(task)

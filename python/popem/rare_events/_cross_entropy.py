@@ -87,7 +87,9 @@ def rare_event(
         return _estimate(runner, model, goal, budget, key)
 
 
-def _estimate(runner: Runner, model: Any, goal: float, budget: int, key: int) -> RareEvent:
+def _estimate(
+    runner: Runner, model: Gaussian | Bernoulli, goal: float, budget: int, key: int
+) -> RareEvent:
     space, rng, proposal, level = runner.space, np.random.default_rng(key), model, -math.inf
 
     def draw(count: int) -> tuple[Array, Floats, Floats]:
@@ -106,7 +108,7 @@ def _estimate(runner: Runner, model: Any, goal: float, budget: int, key: int) ->
         # ones would raise the level so fast that too few points were left to fit.
         order = np.argsort(-scores)
         counts = np.exp(log_prob(fitted, points) - log_prob(proposal, points))[order].cumsum()
-        quantile = scores[order[min(counts.searchsorted(max(2, _KEEP * size)), size - 1)]]
+        quantile = scores[order[min(int(counts.searchsorted(max(2, _KEEP * size))), size - 1)]]
         # Whole-number scores tie, and the level must rise all the same.
         higher = scores[scores > level]
         level = min(goal, max(quantile, higher.min()) if len(higher) else level)
