@@ -48,6 +48,22 @@ def test_rounding_may_cross_a_bound(method):
         optimizer.tell({"a": 0.1001, "b": 0.5}, 0)
 
 
+@pytest.mark.parametrize("decimals", [2, 3, 4])
+@pytest.mark.parametrize("aim", [0.3, 4], ids=["inside", "on the bound"])
+@pytest.mark.parametrize("method", [None, "cma-es"])
+def test_points_that_crowd_within_the_rounding_are_all_matched(method, aim, decimals, rng):
+    space = popem.Reals(3, lower=0, upper=np.pi)
+    for seed in range(5):
+        keywords = {"method": method, "max_evals": 600, "seed": seed}
+        optimizer = popem.Optimizer(space, direction="minimize", **keywords)
+        while len(points := rng.permutation(optimizer.ask(8)).round(decimals)):
+            optimizer.cancel(points[0])
+            optimizer.tell(points[1:], ((points[1:] - aim) ** 2).sum(axis=1))
+            assert len(optimizer.pending) == 0
+            if len(points) == 1:
+                break
+
+
 def test_another_point_near_a_pending_one_leaves_it_pending():
     optimizer = popem.Optimizer(BOX, direction="minimize", seed=0)
     point = optimizer.ask(1)

@@ -90,7 +90,7 @@ def test_a_kill_loses_nothing_that_workers_finished_out_of_turn(path, monkeypatc
     monkeypatch.setattr(keeper, "_SPACING", 1e9)
     assert in_a_child(lambda: search(first_hangs)) == -signal.SIGKILL
     assert popem.Optimizer.load(path).result.nfev == 11
-    table = search(lambda x: calls.append(None) or x.sum()).to_dataframe()
+    table = search(lambda x: calls.append(None) or popem.Output(x.sum(), x[0] - 9)).to_dataframe()
     assert (len(table), len(calls)) == (12, 2)
     assert np.array_equal(table["first"][1:], table["x[0]"][1:])
     assert np.array_equal(table["constraint[0]"][1:], table["x[0]"][1:] - 9)
@@ -192,3 +192,51 @@ def test_a_file_that_cannot_be_replaced_at_first_is_tried_again(path, monkeypatc
     monkeypatch.setattr(os, "replace", flaky)
     run("bits-None", max_evals=99, checkpoint=path)
     assert popem.Optimizer.load(path).result.nfev == 99
+
+
+@pytest.mark.parametrize("how", ["keyword", "output", "by hand"])
+def test_a_loosened_constraint_is_a_change_though_the_best_point_stays_feasible(how, path):
+    def search(cap):
+        def size(x):
+            return x.sum() - cap
+
+        def worth(x):
+            return popem.Output(x @ np.arange(8), constraints=size(x) if how == "output" else None)
+
+        if how == "by hand" and path.exists():
+            return popem.Optimizer.load(path, constraints=size).result
+        keywords = {"constraints": None if how == "output" else size, "checkpoint": path}
+        return popem.maximize(worth, popem.Bits(8), max_evals=256, **keywords)
+
+    assert search(3).fun == search(3).fun == 7 + 6 + 5
+    with pytest.raises(ValueError, match="the constraints have changed"):
+        search(5)
+
+
+@pytest.mark.parametrize("rounded", [np.float32, lambda value: round(value, 6)])
+def test_noise_in_the_last_digit_of_rounded_values_is_no_change(rounded, tmp_path, rng):
+    def search(seed, shift):
+        def objective(x):
+            return rounded(x @ x + shift + 1e-7 * rng.normal())
+
+        return popem.minimize(objective, BOX, max_evals=300, checkpoint=tmp_path / str(seed))
+
+    for seed in range(40):
+        assert search(seed, 1.0000004).fun == search(seed, 1.0000004).fun
+        with pytest.raises(ValueError, match="the objective has changed"):
+            search(seed, 1.001)
+
+
+def test_a_kill_loses_no_costly_constraint_of_a_built_in_problem(path, monkeypatch):
+    def search(constraint):
+        keywords = {"method": "umda", "max_evals": 12, "seed": 0, "checkpoint": path}
+        return popem.maximize(popem.problems.OneMax(40), constraints=constraint, **keywords)
+
+    def dying(x):
+        calls.append(time.sleep(0.1))
+        return 0 if len(calls) <= 5 else os.kill(os.getpid(), signal.SIGKILL)
+
+    calls = []
+    monkeypatch.setattr(keeper, "_SPACING", 1e9)
+    assert in_a_child(lambda: search(dying)) == -signal.SIGKILL
+    assert (search(lambda x: calls.append(None) or 0).nfev, len(calls)) == (12, 12 - 5 + 1)

@@ -261,3 +261,13 @@ def test_an_output_bounds_the_support_of_a_density():
     chains = popem.sample(lambda x: Output(-x @ x / 2, constraints=-x), popem.Reals(1), seed=0)
     assert chains.draws.min() > 0
     assert chains.draws.mean() == pytest.approx((2 / np.pi) ** 0.5, abs=0.08)
+
+
+def test_a_point_that_breaks_its_constraints_is_not_the_rare_event():
+    def score(x):
+        return popem.Output(x[:, 0], constraints=x[:, 1])
+
+    normal = popem.models.Gaussian(np.zeros(2), 1.0)
+    for seed in range(3):
+        estimate = popem.rare_event(score, 3, normal, vectorized=True, seed=seed)
+        assert estimate.probability == pytest.approx(0.0013499 / 2, rel=0.05)

@@ -5,7 +5,6 @@ lists it. Its `snapshot` is the private state of one build, and is used only by 
 """
 
 import json
-import math
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -18,16 +17,7 @@ from .._evaluation.trials import Table, joined
 from .._types import Data
 from . import file
 from .describe import is_same
-
-#: Two outputs this close are the same but for rounding.
-_RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE = 1e-9, 1e-12
-#: A stored output that differs is measured again, to see whether noise explains the gap. It does if
-#: the gap is within this many times the range of the fresh outputs; the stored one is the luckiest
-#: of the run, so it may lie some five standard deviations out.
-_NOISE_FACTOR = 20
-#: This many equal outputs show that there is no noise. With this many, a range too small to pass
-#: an unchanged objective comes about once in a million.
-_MIN_PROBES, _MAX_PROBES = 3, 8
+from .witness import outputs_change
 
 
 def _plain(value: Any) -> Any:
@@ -93,28 +83,15 @@ class Saved:
                 return {name: column[rows[0] :][:1] for name, column in table.items()}
         return None
 
-    def check_outputs(
-        self, witness: Table, probe: Callable[[], tuple[float, float]], has_value: bool = True
-    ) -> None:
-        """Refuses a run if `probe` now gives the witness another value or violation."""
-        fresh = [probe()]
-        stored_outputs = float(witness["values"][0]), float(witness["violations"][0])
-        for index in range(0 if has_value else 1, 2):
-            before = stored_outputs[index]
-            while not _is_explained(before, now := [outputs[index] for outputs in fresh], index):
-                if len(now) >= (_MIN_PROBES if len(np.unique(now)) == 1 else _MAX_PROBES):
-                    change = (
-                        f"the objective has changed, as a point that gave {before} gives {now[0]}",
-                        f"the constraints have changed, as a violation of {before} is now {now[0]}",
-                    )
-                    raise ValueError(f"{self.refusal(change[index])}. {self._way_on()}")
-                fresh.append(probe())
-
-    def _way_on(self) -> str:
-        start = "x0=popem.Optimizer.load(old_file).result.x"
-        return "To go on, undo the change, or start a new run with another checkpoint= " + (
-            f"and {start}" if self.identity["task"] == "search" else "file"
-        )
+    def check_outputs(self, witness: Table, probe: Callable[[], Table], is_noisy: bool) -> None:
+        """Refuses a run if `probe` now gives the witness other outputs."""
+        if change := outputs_change(witness, probe, is_noisy):
+            old = ", constraints=old_constraints" if self.identity.get("constraints") else ""
+            start = f"and x0=popem.Optimizer.load(old_file{old}).result.x"
+            raise ValueError(
+                f"{self.refusal(change)}. To go on, undo the change, or start a new run with "
+                f"another checkpoint= {start if self.identity['task'] == 'search' else 'file'}"
+            )
 
     def restored(self, restore: Callable[[Data], object]) -> bool:
         """Has `restore` take the snapshot. If that cannot be done, it says so and returns False."""
@@ -132,12 +109,3 @@ class Saved:
             stacklevel=1,
         )
         return False
-
-
-def _is_explained(before: float, fresh: list[float], is_violation: int) -> bool:
-    """Whether rounding, or the noise that the fresh outputs show, can explain the stored one."""
-    slack = _ABSOLUTE_TOLERANCE * is_violation
-    if math.isclose(before, fresh[-1], rel_tol=_RELATIVE_TOLERANCE, abs_tol=slack):
-        return True
-    finite = [value for value in fresh if math.isfinite(value)]
-    return bool(finite) and abs(before - finite[0]) <= _NOISE_FACTOR * (max(finite) - min(finite))

@@ -12,7 +12,7 @@ from .compiled import Compiled
 from .objective import BuiltIn
 from .options import EvaluationOptions, Limits, Retention
 from .task import Constraints, Task
-from .trials import PROPOSED
+from .trials import PROPOSED, Table
 
 
 def runs_in_core(objective: Any, options: EvaluationOptions) -> bool:
@@ -76,7 +76,10 @@ class Runner:
         objective, space, options = self.objective, self.space, self.options
         if options.args or options.workers:
             raise ValueError("args and workers are for Python objectives; see data= and threads=")
-        constraints = self.constraints and Task(None, space, options, self.constraints)
+        constraints = self.constraints and (
+            Task(None, space, options, self.constraints),
+            options.vectorized,
+        )
         if isinstance(objective, BuiltIn):
             return core.use_problem(objective._problem, constraints)
         if not (space._packed or space._rows_are_points):
@@ -91,7 +94,7 @@ class Runner:
         core.use_compiled(*addresses, is_threaded, options.skips_failures, layout, constraints)
 
     def evaluate(self, rows: Array, purpose: int = PROPOSED) -> Floats:
-        """The values of the rows; of fewer if a limit comes first."""
+        """The rows' values, with -inf where infeasible; fewer if a limit comes first."""
         self.core.submit(rows, purpose, False)
         return self.finish()
 
@@ -104,14 +107,13 @@ class Runner:
                 self.tick()
         return self.core.release()
 
-    def probe(self, row: Array) -> tuple[float, float]:
-        """A row's value and violation, outside the run's count. The workers must be idle."""
+    def probe(self, row: Array) -> Table:
+        """A row's trial, outside the run's count. The workers must be idle."""
         core = self._new_core(Limits(), Retention())
         core.submit(row[None], PROPOSED, False)
         while not core.advance():
             pass
-        trial = core.table("best")
-        return float(trial["values"][0]), float(trial["violations"][0])
+        return core.table("best")
 
     def close(self) -> None:
         if self._release_hook:

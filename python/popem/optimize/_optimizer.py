@@ -148,6 +148,8 @@ class Optimizer:
         identity = saved.identity
         if identity["task"] != "search":
             raise saved.refusal(f"it was written by {identity['task']}")
+        if identity["constraints"] and "constraints" not in given:
+            raise ValueError(f"{path} is of a run with constraints; pass them as constraints=")
         keywords = {name: identity[name] for name in _SETTINGS} | (saved.record["limits"] or {})
         keywords |= {
             name: rebuild(identity[name], name) for name in ("space", "method") if name not in given

@@ -1,6 +1,5 @@
 """A search as a checkpoint holds it, and how it goes on from one."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,7 +11,7 @@ from .._checkpoint.describe import describe, describe_model, restore_model
 from .._checkpoint.saved import Saved, snapshot, stored
 from .._evaluation.options import EvaluationOptions, Limits
 from .._evaluation.runner import BY_HAND
-from .._evaluation.trials import rows_of
+from .._evaluation.trials import Table, rows_of
 from .._result import HISTORY_ROW, history_of, model_of
 from .._types import Data, Streamed, View
 from ..models._adapter import Adapter
@@ -106,19 +105,21 @@ def _check_functions(saved: Saved, search: Search) -> None:
     if best is None:
         return
     row = rows_of(best, search.space, search.space._core_dtype)[0]
+    is_noisy = search.remeasurement is not None
     if runner.objective is not BY_HAND:
-        if search.constraints or not search.remeasurement:
-            saved.check_outputs(best, lambda: runner.probe(row), has_value=not search.remeasurement)
+        if search.constraints or not is_noisy:
+            saved.check_outputs(best, lambda: runner.probe(row), is_noisy)
     elif constraints := search.constraints:
-        # An `Output` may have added constraints of its own, which cannot be evaluated here.
-        def violation() -> tuple[float, float]:
+        # The objective cannot be evaluated here, nor the constraints that its `Output` put first.
+        def probe() -> Table:
             now = constraints.values(row.astype(search.space._row_dtype))[0]
             if "inequalities" not in best:
-                return math.nan, _excess(now)
-            before = best["inequalities"][0, len(best["inequalities"][0]) - len(now) :]
-            return math.nan, best["violations"][0] + np.nan_to_num(_excess(now) - _excess(before))
+                return best | {"violations": [_excess(now)]}
+            own, before = np.split(values := best["inequalities"][0], [len(values) - len(now)])
+            violations = best["violations"] + np.nan_to_num(_excess(now) - _excess(before))
+            return best | {"violations": violations, "inequalities": [np.concatenate([own, now])]}
 
-        saved.check_outputs(best, violation, has_value=False)
+        saved.check_outputs(best, probe, is_noisy)
 
 
 def _excess(values: Any) -> float:

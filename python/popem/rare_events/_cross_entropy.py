@@ -72,7 +72,8 @@ def rare_event(
 
     Levels raise the threshold step by step and tilt the model toward the event; what is left of
     `max_evals` goes to one importance sample. The score has to grade points that fall short, so
-    that there is something to climb. A NaN score is not the event.
+    that there is something to climb. A NaN score is not the event, nor is an `Output` that breaks
+    its constraints.
     """
     if isinstance(model, Gaussian):
         space: Any = Reals(len(model.mean))

@@ -66,7 +66,7 @@ def resume(saved: Saved, controller: WarmupController, identity: Data) -> Array 
     saved.check(identity)
     if witness := saved.witness():
         row = rows_of(witness, runner.space, runner.space._core_dtype)[0]
-        saved.check_outputs(witness, lambda: runner.probe(row))
+        saved.check_outputs(witness, lambda: runner.probe(row), is_noisy=False)
     if draws := record.get("draws"):
         controller.core.set_draws(draws["points"], draws["densities"], draws["moves"])
     controller.state.thin, ess = record.get("thin", 1), controller.config.ess

@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 
 #: No search goes further from zero than this, so that squares and their sums stay finite.
 HORIZON = 1e100
-#: A told point may lie past a bound by this share of the bound, as float32 would put it, and by
-#: this share of the range, as five decimals would.
-_FLOAT32_ERROR, _DECIMALS_ERROR = 2e-7, 1e-5
+#: A told point may lie past a bound by this share of the bound, as float32 would put it. It may
+#: also be the bound rounded to decimals, by the share of the range that `by_hand.rs` allows.
+_FLOAT32_ERROR, _MAX_ROUNDING = 2e-7, 0.0051
 #: An unbounded variable with no known scale starts in a range this wide, by a rule of thumb.
 _DEFAULT_SPAN = 4.0
 #: An entry of `x0` such as cos(pi / 2) is a rounded zero, and tells nothing of its scale. It is
@@ -169,8 +169,13 @@ class Reals(Box):
             # Rounding may have taken a point that lay on a bound just past it.
             rows = self._matrix(points, name).astype(np.float64)
         inside, (_, span) = rows.clip(*self._reach), self._box(None)
-        slack = _FLOAT32_ERROR * np.abs(inside) + np.where(self.log, 0, _DECIMALS_ERROR * span)
-        return self._rows(np.where(np.abs(rows - inside) <= slack, inside, rows), name)
+        with np.errstate(all="ignore"):
+            gap = np.abs(rows - inside)
+            digits = rows / 10 ** np.ceil(np.log10(2 * gap))
+            is_near = gap <= _MAX_ROUNDING * span * np.where(self.log, inside, 1)
+            is_rounded = is_near & (self._kinds == REAL) & (abs(digits - digits.round()) < 1e-6)
+        is_rounded |= gap <= _FLOAT32_ERROR * np.abs(inside)
+        return self._rows(np.where(is_rounded, inside, rows), name)
 
 
 def _brief(values: Array) -> str:

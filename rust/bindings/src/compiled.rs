@@ -131,7 +131,7 @@ impl Compiled {
 
 impl<G: Convert> Objective<G> for Compiled {
     fn grain(&self) -> Grain {
-        Grain::Block
+        if self.is_threaded { Grain::Threaded } else { Grain::Block }
     }
 
     fn evaluate(&mut self, rows: &[G], outputs: &mut Outputs, cpu: &Cpu) -> Result<()> {

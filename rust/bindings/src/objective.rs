@@ -100,12 +100,17 @@ pub struct Constrained<G> {
     pub objective: Box<dyn Objective<G>>,
     /// From a matrix to blocks that hold the constraints' values.
     pub constraints: Py<PyAny>,
+    pub vectorized: bool,
     pub layout: Layout,
 }
 
 impl<G: Convert> Objective<G> for Constrained<G> {
     fn grain(&self) -> Grain {
-        self.objective.grain()
+        match self.objective.grain() {
+            // A built-in problem is cheap, but a constraint on each of its points may not be.
+            Grain::Whole(_) if !self.vectorized => Grain::Block,
+            grain => grain,
+        }
     }
 
     fn evaluate(&mut self, rows: &[G], outputs: &mut Outputs, cpu: &Cpu) -> Result<()> {

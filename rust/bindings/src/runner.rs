@@ -21,6 +21,8 @@ use crate::tables::{self, from_table, population_table, to_table};
 use crate::{ByGene, both, either, host};
 
 type Table<'py> = Bound<'py, PyDict>;
+/// Their `Task`, and whether the user's functions are vectorized.
+type Constraints = Option<(Py<PyAny>, bool)>;
 type Floats<'py> = Bound<'py, PyArray1<f64>>;
 
 #[pyclass(module = "popem._core")]
@@ -40,12 +42,14 @@ impl Runner {
 
 fn native<G: Convert>(
     objective: impl Objective<G> + 'static,
-    constraints: Option<Py<PyAny>>,
+    constraints: Constraints,
     layout: Layout,
 ) -> Evaluator<G> {
     let objective = Box::new(objective);
     Evaluator::Local(match constraints {
-        Some(constraints) => Box::new(Constrained { objective, constraints, layout }),
+        Some((constraints, vectorized)) => {
+            Box::new(Constrained { objective, constraints, vectorized, layout })
+        }
         None => objective,
     })
 }
@@ -103,7 +107,7 @@ impl Runner {
         is_threaded: bool,
         skips_failures: bool,
         layout: Layout,
-        constraints: Option<Py<PyAny>>,
+        constraints: Constraints,
     ) {
         let compiled =
             Compiled { address, data, layout, is_threaded, skips_failures, nanos_a_row: 0 };
@@ -112,7 +116,7 @@ impl Runner {
         either!(&mut self.inner, runner => runner.evaluator = native(compiled, constraints, self.layout));
     }
 
-    fn use_problem(&mut self, problem: &Problem, constraints: Option<Py<PyAny>>) -> PyResult<()> {
+    fn use_problem(&mut self, problem: &Problem, constraints: Constraints) -> PyResult<()> {
         self.needs_gil = constraints.is_some();
         both!(&mut self.inner, &problem.inner, (runner, problem) => {
             runner.evaluator = native(problem.clone(), constraints, self.layout);
@@ -167,7 +171,7 @@ impl Runner {
         }))
     }
 
-    /// The values of what is finished of the oldest batch. The rest is dropped.
+    /// The scores, as log-densities, of what is finished of the oldest batch. The rest is dropped.
     fn release<'py>(&mut self, py: Python<'py>) -> PyResult<Floats<'py>> {
         either!(&mut self.inner, runner => {
             if !runner.trials.can_release() {
@@ -175,7 +179,7 @@ impl Runner {
             }
             let batch = runner.trials.release().map(|(batch, _)| batch).unwrap_or_default();
             let scores = batch.trials.population.scores.iter();
-            Ok(PyArray1::from_iter(py, scores.map(|score| runner.trials.sign * score.value)))
+            Ok(PyArray1::from_iter(py, scores.map(|score| score.log_density())))
         })
     }
 

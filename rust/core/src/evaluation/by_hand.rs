@@ -23,6 +23,9 @@ const MAX_ROUNDING: f64 = 0.0051;
 const PRINTING_ERROR: f64 = 1e-14;
 /// Twice the error of float32, which may itself have been printed.
 const SINGLE_ERROR: f64 = 2.0 * f32::EPSILON as f64;
+/// Trailing zeros make a rounded point fit several trials. The nearest is sought among this many
+/// from the oldest that fits, which keeps a long tell linear.
+const MAX_RIVALS: usize = 256;
 
 /// The trials that no strategy waits for any more, though they may still be told.
 #[derive(Default, Serialize, Deserialize)]
@@ -57,19 +60,25 @@ fn is_decimal_rounding(told: f64, asked: f64, reach: f64) -> bool {
         }
 }
 
-/// Whether `told` is `asked` with its reals rounded: to decimals or, with `single`, to float32.
-fn is_rounding<G: Gene>(told: &[G], asked: &[G], space: &Space, single: bool) -> bool {
-    told == asked
-        || !space.is_packed()
-            && (0..space.variables).all(|i| {
-                let (told, asked) = (G::get(told, i), G::get(asked, i));
-                let unit = if space.logs.binary_search(&(i as u32)).is_ok() { asked } else { 1.0 };
-                let range = space.span[i] * unit;
-                told == asked
-                    || space.kind(i) == Kind::Real
-                        && (single && (told - asked).abs() <= SINGLE_ERROR * asked.abs().max(range)
-                            || is_decimal_rounding(told, asked, MAX_ROUNDING * range))
-            })
+/// The largest change of a variable, if `told` is `asked` with its reals rounded: to decimals, to
+/// float32, or onto a bound.
+fn rounding<G: Gene>(told: &[G], asked: &[G], space: &Space) -> Option<f64> {
+    if space.is_packed() {
+        return (told == asked).then_some(0.0);
+    }
+    (0..space.variables).try_fold(0.0, |largest, i| {
+        let (told, asked) = (G::get(told, i), G::get(asked, i));
+        let unit = if space.logs.binary_search(&(i as u32)).is_ok() { asked } else { 1.0 };
+        let (gap, range) = ((told - asked).abs(), space.span[i] * unit);
+        // A number that was rounded past a bound has been moved back onto it.
+        let is_clipped = told == space.lower[i] || told == space.upper[i];
+        let fits = gap == 0.0
+            || space.kind(i) == Kind::Real
+                && (gap <= SINGLE_ERROR * asked.abs().max(range)
+                    || is_clipped && gap <= MAX_ROUNDING * range
+                    || is_decimal_rounding(told, asked, MAX_ROUNDING * range));
+        fits.then(|| gap.max(largest))
+    })
 }
 
 impl<G: Gene> TrialStore<G> {
@@ -95,7 +104,7 @@ impl<G: Gene> TrialStore<G> {
     }
 
     /// The pending trial that each point stands for, if any. An exact copy comes before a rounded
-    /// one, and an old trial before a young one.
+    /// one, a near trial before a far one, and an old trial before a young one.
     fn identify(&self, points: &Points<G>, space: &Space) -> Vec<Option<Place>> {
         let point_at = |(index, row): Place| self.batch_at(index).trials.point(row);
         let in_order = self.pending_places(0..self.open.len()).zip(points.rows());
@@ -118,10 +127,14 @@ impl<G: Gene> TrialStore<G> {
             let mut left = Vec::from_iter(copies.into_values().flatten());
             left.sort_unstable();
             let mut left = VecDeque::from(left);
-            for single in [false, true] {
-                for (found, point) in found.iter_mut().zip(points.rows()) {
-                    let is_source = |&at: &Place| is_rounding(point, point_at(at), space, single);
-                    *found = found.or_else(|| left.remove(left.iter().position(is_source)?));
+            for (found, point) in found.iter_mut().zip(points.rows()) {
+                let gap = |at: usize| rounding(point, point_at(left[at]), space);
+                if found.is_none()
+                    && let Some(first) = (0..left.len()).position(|at| gap(at).is_some())
+                {
+                    let rivals = (first..left.len()).take(MAX_RIVALS);
+                    let gaps = rivals.filter_map(|at| Some((gap(at)?.to_bits(), at)));
+                    *found = gaps.min().and_then(|(_, nearest)| left.remove(nearest));
                 }
             }
         }

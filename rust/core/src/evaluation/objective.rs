@@ -14,6 +14,8 @@ pub enum Grain {
     Point,
     /// Any number will do; more are cheaper.
     Block,
+    /// The same, but at least one for each thread.
+    Threaded,
     /// All that there are, up to this many.
     Whole(usize),
 }

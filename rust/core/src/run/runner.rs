@@ -143,8 +143,8 @@ impl<G: Gene> Runner<G> {
         };
         let most = match objective.grain() {
             Grain::Point if self.deadline.is_some() || self.is_journaling => 1,
-            Grain::Point => self.pace,
-            Grain::Block => self.pace.max(cpu.threads()),
+            Grain::Point | Grain::Block => self.pace,
+            Grain::Threaded => self.pace.max(cpu.threads()),
             Grain::Whole(rows) => rows,
         };
         let evaluate = |rows: &[G], outputs: &mut Outputs| objective.evaluate(rows, outputs, cpu);
