@@ -19,12 +19,13 @@ MEMORY_LIMIT = 4 << 30
 
 def whole(name: str, value: Any, least: int = 1, most: float = 2**63 - 1) -> int:
     """An integer in a range; `1e6` counts as one."""
-    if type(value) is not int:
-        if isinstance(value, bool) or not isinstance(value, Real):
-            raise TypeError(f"{name} must be a whole number, not {value!r}")
-        if not isinstance(value, Integral) and not float(value).is_integer():
-            raise ValueError(f"{name} must be a whole number, not {value!r}")
-        value = math.floor(value)
+    if type(value) is int and least <= value <= most:
+        return value
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if not isinstance(value, Integral) and not float(value).is_integer():
+        raise ValueError(f"{name} must be a whole number, not {value!r}")
+    value = math.floor(value)
     if value < least:
         raise ValueError(f"{name} must be at least {least}, not {value:,}")
     if value > most:

@@ -3,7 +3,6 @@
 import inspect
 import math
 import os
-import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Concatenate, Literal, ParamSpec, cast
@@ -140,9 +139,6 @@ class _Run:
 
     def _finish(self) -> str:
         search, callback, limits = self.search, self.callback, self.search.limits
-        deadline = time.monotonic() + (
-            math.inf if limits.max_seconds is None else limits.max_seconds
-        )
         stop, generations = None, search.core.generations
         while stop is None:
             stop = search.core.advance(callback is not None)
@@ -158,6 +154,8 @@ class _Run:
                 # A journal can follow only a snapshot in which the search is over.
                 self.keeper.save()
             search.runner.tick = self._tick
+            seconds = math.inf if limits.max_seconds is None else limits.max_seconds
+            deadline = self.bar.started + seconds
             search.remeasurement.run(limits.max_evals, deadline, stop == Stop.MAX_EVALS)
         return stop
 
