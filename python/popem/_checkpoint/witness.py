@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from decimal import Decimal
-from functools import partial
 
 import numpy as np
 
@@ -22,41 +21,37 @@ _MIN_PROBES, _MAX_PROBES = 3, 8
 #: Rounding hides slight noise from all but the luckiest output. That one may then be off by this
 #: many units of its last digit, provided that they are no more than this share of it, or of 1.
 _LAST_DIGITS, _LAST_DIGITS_SHARE = 5, 1e-5
+#: The place of the violation among `_outputs`. A noisy run checks nothing else.
+_VIOLATION = 1
 
 
 def outputs_change(witness: Table, probe: Callable[[], Table], is_noisy: bool) -> str | None:
-    """Words any change from the one trial of `witness` to what `probe` gives for its point."""
-    probes = [probe()]
-
-    def change(what: str, read: Callable[[Table], float], tolerance: float) -> str | None:
-        while not _is_explained(read(witness), fresh := list(map(read, probes)), tolerance):
-            if len(fresh) >= (_MIN_PROBES if len(np.unique(fresh)) == 1 else _MAX_PROBES):
-                return f"{what} {read(witness)} is now {fresh[0]}"
-            probes.append(probe())
-        return None
-
-    if not is_noisy and (
-        found := change("a stored value of", lambda it: float(it["values"][0]), 0)
-    ):
-        return f"the objective has changed, as {found}"
-    found = change("a violation of", lambda it: float(it["violations"][0]), _VIOLATION_TOLERANCE)
+    """A message if `probe` no longer gives the outputs of `witness`, a table of one trial."""
+    stored, probes = _outputs(witness), [_outputs(probe())]
+    checks = [
+        ("the objective has changed, as a stored value of", 0.0),
+        ("the constraints have changed, as a violation of", _VIOLATION_TOLERANCE),
+    ]
     # The signed values also show a change that leaves the witness feasible.
-    for index in range(0 if is_noisy else len(_signed(witness))):
-        read = partial(_signed_value, index)
-        found = found or change("a value of", read, _CONSTRAINT_TOLERANCE)
-    return found and f"the constraints have changed, as {found}"
+    signed = ("the constraints have changed, as a value of", _CONSTRAINT_TOLERANCE)
+    checks += [signed] * (len(stored) - len(checks))
+    for index in [_VIOLATION] if is_noisy else range(len(stored)):
+        subject, tolerance = checks[index]
+        while True:
+            fresh = [outputs[index] if index < len(outputs) else math.nan for outputs in probes]
+            if _is_explained(stored[index], fresh, tolerance):
+                break
+            if len(fresh) >= (_MIN_PROBES if len(np.unique(fresh)) == 1 else _MAX_PROBES):
+                return f"{subject} {stored[index]} is now {fresh[0]}"
+            probes.append(_outputs(probe()))
+    return None
 
 
-def _signed(trial: Table) -> list[float]:
-    """The constraints' values, without those that only pad a table to its width."""
-    values = (
-        value for name in ("inequalities", "equalities") for value in trial.get(name, [[]])[0]
-    )
-    return [float(value) for value in values if math.isfinite(value)]
-
-
-def _signed_value(index: int, trial: Table) -> float:
-    return values[index] if index < len(values := _signed(trial)) else math.nan
+def _outputs(trial: Table) -> list[float]:
+    """The value, the violation, and the constraints' values without a table's padding."""
+    signed = (x for name in ("inequalities", "equalities") for x in trial.get(name, [[]])[0])
+    outputs = trial["values"][0], trial["violations"][0], *filter(math.isfinite, signed)
+    return [float(output) for output in outputs]
 
 
 def _is_explained(before: float, fresh: list[float], tolerance: float) -> bool:

@@ -1,7 +1,6 @@
 """The end of a noisy run: choose a point without trusting one value, then measure it afresh.
 
-It keeps no state of its own. What is left to do follows from the trial store, so a resumed run
-goes on where it was.
+What is left to do follows from the trial store alone, so a resumed run goes on where it was.
 """
 
 import math
