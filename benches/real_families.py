@@ -85,12 +85,12 @@ def ode_fit(name):
 ODE_FITS = ["Lotka-Volterra", "epidemic", "kinetics"]
 
 
-def network(hidden, seed):
+def network(n, seed):
     """The cross-entropy of a network with one hidden layer on 100 digits: 75 weights a unit."""
     from sklearn.datasets import load_digits
 
     images, labels = (part[:100] for part in load_digits(return_X_y=True))
-    images = np.column_stack([images / 16 - 0.3, np.ones(100)])
+    images, hidden = np.column_stack([images / 16 - 0.3, np.ones(100)]), n // 75
 
     def loss(weights):
         first, second = np.split(weights.reshape(75, hidden), [65])
@@ -98,8 +98,20 @@ def network(hidden, seed):
         scores -= scores.max(axis=1, keepdims=True)
         return np.mean(np.log(np.exp(scores).sum(axis=1)) - scores[range(100), labels])
 
-    x0 = np.random.default_rng(seed).normal(size=75 * hidden)
+    x0 = np.random.default_rng(seed).normal(size=n)
     return Problem(loss, popem.Reals(len(x0)), x0=x0)
+
+
+def chain(n, seed):
+    """A badly scaled bowl in which each variable is also tied to the next."""
+    rng = np.random.default_rng(seed)
+    centre, weights = rng.normal(size=n), 100 ** rng.random(n)
+
+    def loss(x):
+        z = x - centre
+        return (weights @ z**2 + 10 * ((z[1:] - z[:-1] ** 2) ** 2).sum()) / n
+
+    return Problem(loss, popem.Reals(n), x0=rng.normal(size=n))
 
 
 def _curves():

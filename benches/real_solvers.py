@@ -78,7 +78,13 @@ def arrde(objective, problem, budget, seed):
     def rows(points):
         return [objective(np.array(x)) for x in points]
 
-    minionpy.Minimizer(rows, _bounds(problem), algo="ARRDE", maxevals=budget, seed=seed).optimize()
+    search = minionpy.Minimizer(rows, _bounds(problem), algo="ARRDE", maxevals=budget, seed=seed)
+    # It overruns its budget by part of a generation, and wraps the exception that ends it.
+    try:
+        search.optimize()
+    except RuntimeError as error:
+        if "Finished" not in str(error):
+            raise
 
 
 def cma_es(objective, problem, budget, seed, batch_size=None, is_diagonal=False):
@@ -99,3 +105,7 @@ def cma_es(objective, problem, budget, seed, batch_size=None, is_diagonal=False)
         return rng.uniform(space.lower + width / 10, space.upper - width / 10)
 
     cma.fmin2(objective, start, width / 5, options, restarts=20)
+
+
+def separable(objective, problem, budget, seed):
+    cma_es(objective, problem, budget, seed, is_diagonal=True)

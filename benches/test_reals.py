@@ -1,54 +1,15 @@
-"""Quality and speed on reals. No instance or seed here was used in tuning."""
+"""Named methods on reals, and `find_optima`. No instance or seed here was used in tuning."""
 
-import multiprocessing
 import warnings
 
 import numpy as np
 import popem
 import pytest
+from harness import in_parallel
+from niching_problems import niching_scores
 from popem import models
-from real_problems import bbob_shares, default, niching_scores
 from scipy.optimize import rosen
 from scipy.stats import ortho_group
-
-BUDGETS = [1000, 10_000, 100_000]
-
-
-def ipop(objective, n, budget, seed):
-    import cma
-
-    rng = np.random.default_rng(seed)
-    options = {"bounds": [-5, 5], "verbose": -9, "seed": seed, "tolfun": 1e-12}
-    cma.fmin2(objective, lambda: rng.uniform(-4, 4, n), 2, options, restarts=20)
-
-
-def in_parallel(function, arguments):
-    with multiprocessing.Pool() as pool:
-        return np.array(pool.starmap(function, arguments, 1))
-
-
-def bbob(solve, n, instances, budgets):
-    return in_parallel(
-        bbob_shares, [(solve, f, i, n, budgets) for f in range(1, 25) for i in instances]
-    ).mean(axis=0)
-
-
-def test_bbob(target):
-    for budget, share, bound in zip(
-        BUDGETS, bbob(default, 10, range(11, 21), BUDGETS), [0.30, 0.67, 0.84], strict=True
-    ):
-        target(f"Default, BBOB, n=10, {budget:,} evaluations: share of targets", share, ">=", bound)
-
-
-@pytest.mark.parametrize("n", [2, 5, 20, 40])
-def test_bbob_against_cma(target, n):
-    (ours,), (theirs,) = (bbob(solve, n, [11], [1000 * n]) for solve in (default, ipop))
-    target(
-        f"Default, BBOB, n={n}, {1000 * n:,} evaluations: share, against cma's",
-        ours,
-        ">=",
-        round(theirs, 3),
-    )
 
 
 def ellipsoid(x):

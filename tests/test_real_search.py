@@ -7,7 +7,7 @@ import popem
 import pytest
 from conftest import served
 from popem import methods, models
-from real_problems import niching_scores
+from niching_problems import niching_scores
 from scipy.optimize import rosen
 from scipy.stats import ortho_group
 

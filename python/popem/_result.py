@@ -34,6 +34,7 @@ class Stop(StrEnum):
     MAX_GENERATIONS = "max_generations"
     CONVERGED = "converged"
     EXHAUSTED = "exhausted"
+    UNBOUNDED = "unbounded"
     CALLBACK = "callback"
     INTERRUPTED = "interrupted"
 
@@ -46,6 +47,7 @@ _MESSAGES = {
     Stop.MAX_GENERATIONS: "used all of max_generations",
     Stop.CONVERGED: "stopped improving",
     Stop.EXHAUSTED: "evaluated every point of the space",
+    Stop.UNBOUNDED: "kept improving as x ran toward a missing bound",
     Stop.CALLBACK: "stopped by the callback",
     Stop.INTERRUPTED: "interrupted",
 }
@@ -90,7 +92,7 @@ def model_of(report: _core.Report, start: Any) -> Any:
     state = report.model()
     if isinstance(start, Adapter):
         return (state or start).model
-    return state and start._with_data(state)
+    return state and start and start._with_data(state)
 
 
 class Result:
@@ -103,6 +105,7 @@ class Result:
         nfev: The number of points evaluated.
         nit: The number of generations, an unfinished one included.
         success: Whether `x` is feasible, has a value that is not NaN, and meets any target.
+            It is false if the problem looks unbounded.
         message: Why the run ended, what is lacking if it did not succeed, and what failed.
         stop: Why the run ended; None while it goes on.
         direction: "maximize" or "minimize".
@@ -140,6 +143,8 @@ class Result:
             lack = "every value was NaN" if nans else "every evaluation failed"
         elif violation > 0:
             lack = "no feasible point was found"
+        elif stop is Stop.UNBOUNDED:
+            lack = "the problem looks unbounded, so give the space bounds"
         elif setup.target is not None and (
             value < setup.target if setup.direction == "maximize" else value > setup.target
         ):
@@ -150,6 +155,8 @@ class Result:
         self.message = _MESSAGES[stop] + (f"; {lack}" if lack else "")
         if stop is Stop.EXHAUSTED and self.nfev < setup.space._size():
             self.message = self.message.replace("evaluated every point", "asked for every point", 1)
+        if recommendation and not math.isnan(value):
+            self.message += "; the values are noisy, so fun has the standard error fun_error"
         if failures:
             self.message += f"; {failures} of {self.nfev} evaluations failed"
         if nans:
@@ -194,8 +201,8 @@ class Result:
 
         Its columns are the variables, as `x[0]` or by their keys; `value`; any `constraint[0]` and
         `equality[0]`, with their total `violation`; `status`, which is "complete", "nan", "failed"
-        or "cancelled"; `purpose`, which is "search", "given" or, at the end of a noisy run,
-        "selection" or "estimate"; and each key of `Output.info`.
+        or "cancelled"; `purpose`, which is "search", "given", "repeat" (a test for noise) or, at the
+        end of a noisy run, "selection" or "estimate"; and each key of `Output.info`.
         """
         if self._trials is None:
             raise ValueError("the trials of a built-in or compiled objective are not kept")
@@ -229,7 +236,7 @@ class Result:
 class Optima(Result):
     """What `find_optima` returns: a `Result` whose `x` and `fun` list the optima, best first."""
 
-    def __init__(self, setup: Setup, report: _core.Report, stop: Stop | None) -> None:
+    def __init__(self, setup: Setup, report: _core.Report, stop: Stop | None, max_optima: int) -> None:
         super().__init__(setup, report, stop)
         optima, (row, value, violation) = report.optima(), report.best()
         rows, self.fun = rows_of(optima, setup.space), optima["values"]
@@ -237,6 +244,8 @@ class Optima(Result):
         if len(rows) == 0 and row is not None and not (math.isnan(value) or violation > 0):
             rows, self.fun = row[None], np.array([value])
         self.x = setup.space._points(rows)
+        if len(rows) == max_optima:
+            self.message += f"; the list is full at max_optima={max_optima}, so there may be more"
 
     def __repr__(self) -> str:
         values = np.array2string(self.fun, threshold=8)

@@ -18,7 +18,7 @@ Table: TypeAlias = Data
 PENDING, COMPLETE, FAILED, CANCELLED = range(4)
 PROPOSED, GIVEN, SELECTION, ESTIMATE = range(4)
 _STATUSES = np.array(["pending", "complete", "failed", "cancelled", "nan"])
-_PURPOSES = np.array(["search", "given", "selection", "estimate"])
+_PURPOSES = np.array(["search", "given", "selection", "estimate", "repeat"])
 
 
 def rows_of(table: Table, space: Space, dtype: str | None = None) -> Array:

@@ -17,6 +17,7 @@ from ._presets import (
     Mixture,
     ParticleFilter,
 )
+from ._restarts import Bayesian, DifferentialEvolution, TrustRegion
 from ._samplers import (
     DEMC,
     MALA,
@@ -45,11 +46,13 @@ __all__ = [
     "AdaptiveMALA",
     "AdaptiveMetropolis",
     "Annealing",
+    "Bayesian",
     "CrossEntropy",
     "DEMCz",
     "Default",
     "DefaultSampler",
     "DependencyTree",
+    "DifferentialEvolution",
     "Evolutionary",
     "GaussianAdaptation",
     "GeneticAlgorithm",
@@ -63,6 +66,7 @@ __all__ = [
     "OnePlusOne",
     "ParticleFilter",
     "Sampler",
+    "TrustRegion",
 ]
 
 BY_NAME: dict[str, type[Method]] = {
@@ -82,6 +86,9 @@ BY_NAME: dict[str, type[Method]] = {
     "cma-es": CMAES,
     "xnes": XNES,
     "langevin": Langevin,
+    "trust-region": TrustRegion,
+    "bayesian": Bayesian,
+    "de": DifferentialEvolution,
 }
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from .._checks import MEMORY_LIMIT, fits_in_memory
 from .._config import Config
+from .._evaluation.options import Limits
 from .._types import Array, Data, Direction, Floats
 from ..spaces import Space
 
@@ -30,7 +31,7 @@ class ProblemSetup(NamedTuple):
     #: What to keep, where all the best points are wanted.
     archive: Data | None
     is_noisy: bool
-    max_evals: int | None
+    limits: Limits
     workers: int | None
     #: Whether the objective takes a point at a time, and so cannot tell how batches are cut.
     is_pointwise: bool
@@ -83,11 +84,20 @@ class Plan(NamedTuple):
     took_start_model: bool = False
     #: Whether the strategy itself tells optima apart.
     finds_optima: bool = False
-    #: Whether the strategy needs the objective's gradient, and one that the method brings.
+    #: Whether the strategy can use the objective's gradient, or needs it, and one that it brings.
+    takes_gradient: bool = False
     needs_gradient: bool = False
     gradient: Any = None
-    #: The number of parts that a batch is asked and told in. All of them are out at once.
+    #: The number of parts that a batch is asked and told in, and how many parts are out at once.
+    #: With a `ramp`, one is at first, and another after each so many asks.
+    parts: int = 1
     overlap: int = 1
+    ramp: int = 0
+    #: Whether the run measures noise, and what plans the method that takes over if that is heavy.
+    watches_noise: bool = False
+    averager: "Callable[[], Plan] | None" = None
+    #: Whether the strategy restarts, so that its latest points say nothing of its best ones.
+    roams: bool = False
     #: A weighting written in Python.
     weigh: Callable[[Floats], Floats] | None = None
 

@@ -47,7 +47,7 @@ def search(
     eval_timeout: float | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     constraints: Any = None,
-    noisy: bool = False,
+    noisy: bool | None = None,
     gradient: Callable[..., Any] | None = None,
     callback: Callable[[Result], Any] | None = None,
     progress: bool | None = None,
@@ -82,8 +82,9 @@ def search(
         constraints: A function, or a list of them, whose values are at most 0 where a point is
             feasible. They are called with the objective and like it, and may return vectors.
         noisy: Whether values vary from call to call. The result is then a recommended point, with
-            the mean of fresh evaluations, for which 8% of the limits are held back.
-        gradient: The objective's gradient, for the method "langevin".
+            the mean of fresh evaluations, for which 8% of the limits are held back. If it is
+            None, the default method finds out by evaluating its best point again now and then.
+        gradient: The objective's gradient, for the default method on `Reals` and for "langevin".
         callback: Called with the `Result` so far after each generation; True stops the run.
         progress: True shows a progress bar and False hides it. By default a terminal or
             notebook gets one after a second.

@@ -18,9 +18,11 @@ from ..spaces._reals import CATEGORICAL, Box
 
 #: The share of the limits that is held back for this, within these numbers of evaluations, and the
 #: number held back with no limit. The manual states the first and the third.
-_RESERVE, _MIN_RESERVE, _MAX_RESERVE, _USUAL_RESERVE = 0.08, 10, 2000, 120
+_RESERVE, _MIN_RESERVE, _MAX_RESERVE, _USUAL_RESERVE = 0.08, 5, 2000, 120
 #: The rest are rules of thumb. The consensus averages this share of the recent points, best first.
 _CONSENSUS_SHARE = 0.7
+#: A point may be the best if its value is within this many standard deviations of the luckiest.
+_SHORTLIST_WITHIN = 4
 #: The luckiest points that may challenge it, and the evaluations that each candidate needs.
 _RIVALS, _EVALUATIONS_A_CANDIDATE = 7, 8
 #: A rival has to win by this many standard errors.
@@ -39,28 +41,31 @@ def _reserved(max_evals: int | None) -> int:
     return min(max(round(_RESERVE * max_evals), least), _MAX_RESERVE)
 
 
-def less_reserve(limits: Limits) -> Limits:
-    """The limits of the search itself."""
-    evals, seconds = limits.max_evals, limits.max_seconds
-    return limits._replace(
-        max_evals=evals and evals - _reserved(evals),
-        max_seconds=seconds and seconds * (1 - _RESERVE),
-    )
+def reserve(limits: Limits) -> tuple[int, float]:
+    """The evaluations and the seconds that the search has to leave."""
+    return _reserved(limits.max_evals), _RESERVE * (limits.max_seconds or 0)
 
 
 class Remeasurement:
-    def __init__(self, runner: Runner) -> None:
-        self.runner, self.space = runner, runner.space
+    def __init__(self, runner: Runner, search: _core.Search, is_declared: bool) -> None:
+        self.runner, self.space, self.search = runner, runner.space, search
+        #: Whether the user said that there is noise, and so expects no value but a fresh one.
+        self.is_declared = is_declared
         #: The last provisional recommendation, and the evaluations up to which it serves.
         self._provisional: tuple[Recommendation | None, float] = None, 0
 
-    def _candidates(self) -> tuple[Array, int]:
-        """The consensus of the better recent points, then the luckiest; and how many there were."""
+    def _shortlist(self) -> tuple[Array, Floats]:
+        """The latest points or, where the noise is measured, those that may be best; best first."""
         space, recent = self.space, self.runner.core.table("recent")
-        order = np.argsort(-self.runner.sign * recent["values"], kind="stable")
-        rows = rows_of(recent, space, space._core_dtype)[order]
-        if len(rows) == 0:
-            return rows, 0
+        losses, (_, noise) = -self.runner.sign * recent["values"], self.search.noise()
+        order = np.argsort(losses, kind="stable")
+        if noise is not None and len(order):
+            order = order[losses[order] <= losses[order[0]] + _SHORTLIST_WITHIN * noise]
+        return rows_of(recent, space, space._core_dtype)[order], recent["values"][order]
+
+    def _candidates(self, rows: Array) -> Array:
+        """The consensus of the better part of the shortlist, and then its luckiest points."""
+        space = self.space
         better = rows[: math.ceil(len(rows) * _CONSENSUS_SHARE)]
         if isinstance(space, Box):
             centre = space._coordinates(better).mean(axis=0)
@@ -69,7 +74,7 @@ class Remeasurement:
         else:
             centre = (better.mean(axis=0) > 0.5).astype(np.uint8)
         distinct = list({row.tobytes(): row for row in rows[: 8 * _RIVALS]}.values())
-        return np.vstack([space._decoded(centre[None]), *distinct[:_RIVALS]]), len(rows)
+        return np.vstack([space._decoded(centre[None]), *distinct[:_RIVALS]])
 
     def _measured(self) -> Table:
         """Its points stay packed, as thousands of long bitstrings take seconds to unpack."""
@@ -78,16 +83,19 @@ class Remeasurement:
     def run(self, max_evals: int | None, deadline: float, is_spent: bool) -> None:
         """Makes the evaluations that are left to make. The store must have no open batch."""
         core = self.runner.core
-        candidates, _ = self._candidates()
-        if len(candidates) == 0:
+        shortlist, _ = self._shortlist()
+        if len(shortlist) == 0:
             return
+        candidates = self._candidates(shortlist)
         core.lift_limits()
         measured = self._measured()
         selected, estimated = map(measured["purposes"].tolist().count, (SELECTION, ESTIMATE))
         room = (max_evals or math.inf) - core.evaluations + selected + estimated
         budget = int(room if is_spent else min(room, _reserved(max_evals)))
         if estimated == 0:
-            rivals = candidates[: budget // _EVALUATIONS_A_CANDIDATE]
+            # The luckiest points may lie in several basins, so their consensus is always tested.
+            least = 2 if self.search.noise()[1] is not None and budget >= 4 else 0
+            rivals = candidates[: max(budget // _EVALUATIONS_A_CANDIDATE, least)]
             halfway = (time.monotonic() + deadline) / 2
             if len(rivals) > 1:
                 self._measure(rivals, budget // 2 // len(rivals), selected, SELECTION, halfway)
@@ -139,19 +147,33 @@ class Remeasurement:
         if evaluations is not None and evaluations < self._provisional[1]:
             provisional = self._provisional[0]
             return provisional and provisional._replace(row=provisional.row.copy())
-        candidates, window = self._candidates()
-        if window == 0:
+        shortlist, values = self._shortlist()
+        if (window := len(shortlist)) == 0:
             return None
-        measured = self._measured()
+        candidates, measured = self._candidates(shortlist), self._measured()
         row = self._choice(candidates, measured).astype(self.space._row_dtype)
         is_fresh = measured["purposes"] == ESTIMATE
         fresh, violations = _numbers(measured["values"][is_fresh]), measured["violations"][is_fresh]
         with np.errstate(all="ignore"):
             error = fresh.std(ddof=1) / len(fresh) ** 0.5 if len(fresh) > 1 else math.nan
             mean = fresh.mean() if len(fresh) else math.nan
+        chosen = Recommendation(row, float(mean), float(error), _is_violated(violations))
+        if not (len(fresh) or self.is_declared):
+            chosen = self._nearest_trial(row, shortlist, values)
         if evaluations is not None and window > _LARGE_WINDOW:
-            self._provisional = Recommendation(row.copy()), evaluations + _STALE_SHARE * window
-        return Recommendation(row, float(mean), float(error), _is_violated(violations))
+            kept = chosen._replace(row=chosen.row.copy())
+            self._provisional = kept, evaluations + _STALE_SHARE * window
+        return chosen
+
+    def _nearest_trial(self, row: Array, shortlist: Array, values: Floats) -> Recommendation:
+        """Stands in for a point that has no fresh value, with the mean of the values that it had."""
+        offsets = shortlist - row.astype(float)
+        with np.errstate(all="ignore"):
+            distances = np.nansum((offsets / offsets.std(axis=0).clip(1e-300)) ** 2, axis=1)
+        nearest = shortlist[distances.argmin()]
+        own = values[(shortlist == nearest).all(axis=1)]
+        noise = self.search.noise()[1] or (own if len(own) > 1 else values).std()
+        return Recommendation(nearest.astype(row.dtype), own.mean(), noise / len(own) ** 0.5)
 
 
 def _numbers(values: Floats) -> Floats:

@@ -24,15 +24,16 @@ if TYPE_CHECKING:
     from .._checkpoint.saved import Saved
 
 #: The keywords that a checkpoint's identity gives back as they are.
-_SETTINGS = ("direction", "noisy", "seed", "batch_size")
+_SETTINGS = ("direction", "seed", "batch_size")
 
 
 class Optimizer:
     """Ask for points, evaluate them however you like, and tell the values.
 
     The keywords are those of `maximize`. Limits set `result.stop`, and points that are pending
-    count against `max_evals`. Under `noisy`, `result.x` is the recommended point, and
+    count against `max_evals`. With `noisy=True`, `result.x` is the recommended point, and
     `result.fun` is NaN: an honest value takes fresh evaluations, which are the caller's to make.
+    Where the default finds noise itself, they are the good trial nearest to that point.
     """
 
     #: What `load` and unpickling leave for `__init__` to go on from.
@@ -53,7 +54,7 @@ class Optimizer:
         batch_size: int | None = None,
         threads: int | None = None,
         constraints: Any = None,
-        noisy: bool = False,
+        noisy: bool | None = None,
     ) -> None:
         self._lock, self._constraints = threading.RLock(), constraints
         arguments = (
@@ -151,6 +152,9 @@ class Optimizer:
         if identity["constraints"] and "constraints" not in given:
             raise ValueError(f"{path} is of a run with constraints; pass them as constraints=")
         keywords = {name: identity[name] for name in _SETTINGS} | (saved.record["limits"] or {})
+        keywords["noisy"] = identity["noisy"] or (
+            False if saved.record.get("noise", {}).get("is_ignored") else None
+        )
         keywords |= {
             name: rebuild(identity[name], name) for name in ("space", "method") if name not in given
         }
@@ -168,7 +172,7 @@ class Optimizer:
             saved["snapshot"]["state"] = bytes(saved["snapshot"]["state"])
         keywords = {name: saved["identity"][name] for name in _SETTINGS} | saved["record"]["limits"]
         own = {"space": search.space, "method": search.method, "constraints": self._constraints}
-        return {"keywords": keywords | own, "content": saved}
+        return {"keywords": keywords | own | {"noisy": search.noisy}, "content": saved}
 
     def __setstate__(self, state: Data) -> None:
         from .._checkpoint.saved import Saved

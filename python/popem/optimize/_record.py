@@ -51,6 +51,7 @@ def content(
         },
         "progress_at": progress_at,
         "batches": batches,
+        "noise": {"matters": search.remeasurement is not None, "is_ignored": search.noisy is False},
         "limits": search.limits._asdict() | {"threads": search.runner.options.threads}
         if is_by_hand
         else None,
@@ -59,7 +60,7 @@ def content(
     is_foreign = isinstance(setup.model, Adapter)
     current = pack(model_of(search.core.report("quick"), setup.model)) if is_foreign else None
     identity = _identity(
-        search.space, search.goal, search.method, search.remeasurement, search.constraints
+        search.space, search.goal, search.method, search.noisy, search.constraints
     )
     return {
         "identity": identity | {"seed": setup.seed, "batch_size": setup.batch_size},
@@ -88,6 +89,7 @@ def resumed(
         record["starts"],
         {name: array.tobytes() for name, array in record["box"].items()},
         record["model"] and partial(restore_model, record["model"], space=space),
+        record.get("noise", {}).get("matters", False),
     )
     search = Search(objective, space, goal, limits, options, settings, inheritance)
     try:

@@ -13,10 +13,10 @@ from .._evaluation.task import constraints_of
 from .._result import Optima, Result, Setup, Stop
 from .._starts import is_model, start_rows
 from .._types import Array, Data, Direction, View
-from ..methods._base import ProblemSetup
+from ..methods._base import Plan, ProblemSetup
 from ..models._adapter import Adapter
 from ..spaces import Space
-from ._noise import Remeasurement, less_reserve
+from ._noise import Remeasurement, reserve
 
 
 class Goal(NamedTuple):
@@ -33,7 +33,7 @@ class Settings(NamedTuple):
     seed: Any
     batch_size: int | None
     constraints: Any
-    noisy: bool
+    noisy: bool | None
     gradient: Any = None
 
 
@@ -46,6 +46,13 @@ class Inheritance(NamedTuple):
     box: Data
     #: From the model that the method would start with to the saved one, if there is one.
     restore_model: Callable[[Any], Any] | None
+    #: Whether noise was found to matter.
+    was_noisy: bool
+
+
+def _strategy_config(plan: Plan) -> Data:
+    batch_size = plan.batch_size // plan.parts
+    return {"strategy": plan.strategy, "batch_size": batch_size, "patience": plan.patience}
 
 
 class Search:
@@ -61,6 +68,7 @@ class Search:
     ) -> None:
         method, x0, seed, batch_size, constraints, noisy, gradient = settings
         one_of("direction", goal.direction, ("maximize", "minimize"))
+        noisy = None if noisy is None else bool(noisy)
         if noisy and goal.archive:
             raise ValueError("find_optima cannot tell optima apart under noise")
         self.space, self.goal, self.limits = space, goal, limits
@@ -80,7 +88,7 @@ class Search:
             x0 if is_model(x0) else None,
             goal.archive,
             bool(noisy),
-            limits.max_evals,
+            limits,
             options.workers,
             not (is_native or is_by_hand or options.vectorized),
             is_native and isinstance(objective, BuiltIn),
@@ -90,31 +98,37 @@ class Search:
         if goal.archive and not (plan.finds_optima or space._is_discrete):
             raise ValueError("on reals, find_optima takes no method, and no discrete variables")
         gradient = plan.gradient or gradient
-        if (gradient is None) == plan.needs_gradient:
-            raise TypeError("the method 'langevin' needs gradient=, and no other takes one")
+        if gradient is None and plan.needs_gradient:
+            raise TypeError("the method 'langevin' needs gradient=")
+        if gradient is not None and not (plan.needs_gradient or plan.takes_gradient):
+            raise TypeError("only 'langevin' and the default method, on Reals, take gradient=")
 
         self.space_data = space._data(starts)
         if inheritance:
             self.space_data, starts = self.space_data | inheritance.box, inheritance.starts
+        is_noisy = bool(noisy or (inheritance and inheritance.was_noisy and noisy is None))
         config = {
             "space": self.space_data,
             "seed": seed,
-            "batch_size": plan.batch_size // plan.overlap,
             "overlap": plan.overlap,
-            "strategy": plan.strategy,
-            "patience": plan.patience,
+            "ramp": plan.ramp,
+            "noisy_since": 0 if is_noisy else None,
+            **_strategy_config(plan),
         }
+        if (plan.watches_noise and noisy is None) or (plan.roams and is_noisy):
+            config["watch"] = {"is_declared": is_noisy}
         if starts is not None and not plan.took_start_model:
             config["starts"] = _core.to_points(starts, space._layout())
         if goal.archive and not plan.finds_optima:
             config["archive"] = goal.archive
-        retention = Retention(not is_native, plan.cache, bool(noisy))
-        own_limits = less_reserve(limits) if noisy and not is_by_hand else limits
-        self.runner = Runner(
-            objective, space, options, own_limits, retention, sign, self.constraints
-        )
+        retention = Retention(not is_native, plan.cache, is_noisy)
+        self.runner = Runner(objective, space, options, limits, retention, sign, self.constraints)
         self.core = _core.Search(self.runner.core, config)
-        self.remeasurement = Remeasurement(self.runner) if noisy else None
+        if not is_by_hand:
+            self.runner.core.reserve(*reserve(limits))
+        if averager := plan.averager:
+            self.core.use_averager(lambda: _strategy_config(averager()))
+        self.noisy, self._remeasurement = noisy, Remeasurement(self.runner, self.core, bool(noisy))
         self.setup = Setup(
             space, goal.direction, seed, plan.batch_size, limits.target, plan.model, not is_native
         )
@@ -124,10 +138,15 @@ class Search:
             derivative = gradient and Derivative("gradient", gradient, space, options, sign)
             self.runner.core.use_callbacks(plan.weigh, derivative, None)
 
+    @property
+    def remeasurement(self) -> Remeasurement | None:
+        """Present while noise matters to the answer."""
+        return self._remeasurement if self.core.noise()[0] else None
+
     def result(self, stop: str | None, view: View = "full") -> Result:
         report, reason = self.core.report(view), Stop(stop) if stop else None
         if self.goal.archive:
-            return Optima(self.setup, report, reason)
+            return Optima(self.setup, report, reason, self.goal.archive["capacity"])
         noise = self.remeasurement
         recommendation = (
             noise.recommendation(None if stop else report.counts()[0]) if noise else None

@@ -1,6 +1,7 @@
 //! The runner, and the trial store inside it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use numpy::PyArray1;
 use popem_core::Points;
@@ -140,6 +141,12 @@ impl Runner {
         all.weighting = weighting.map(callbacks::weighting);
         all.gradient = gradient.map(|function| callbacks::derivative(function, self.layout));
         all.metric = metric.map(|function| callbacks::derivative(function, self.layout));
+    }
+
+    /// Sets the evaluations and the seconds that the end of a noisy run needs.
+    fn reserve(&mut self, evaluations: u64, seconds: f64) {
+        let time = Duration::try_from_secs_f64(seconds).unwrap_or_default();
+        either!(&mut self.inner, runner => runner.reserve = (evaluations, time));
     }
 
     fn lift_limits(&mut self) {

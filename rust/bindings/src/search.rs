@@ -32,6 +32,18 @@ impl Search {
         Ok(Self { inner, runner: runner.unbind() })
     }
 
+    /// `plan` returns the configuration of the strategy that takes over under heavy noise.
+    fn use_averager(&mut self, plan: Py<PyAny>) {
+        either!(&mut self.inner, search => {
+            search.plan_averager = Some(Box::new(move || host::call(|py| host::parse(&plan.bind(py).call0()?))));
+        });
+    }
+
+    /// Whether noise matters to the answer, and its standard deviation while that is measured.
+    fn noise(&self) -> (bool, Option<f64>) {
+        either!(&self.inner, search => (search.is_noisy(), search.noise()))
+    }
+
     /// Writes the snapshot.
     fn save(&mut self, file: &Bound<PyAny>) -> PyResult<()> {
         with_runner!(self, file.py(), (search, runner) => host::encode(file, &(&*search, &runner.trials)))
@@ -40,8 +52,9 @@ impl Search {
     /// Goes on from a snapshot, and the record that was saved with it.
     fn restore(&mut self, snapshot: &[u8], record: &Bound<PyAny>, seconds: f64) -> PyResult<()> {
         with_runner!(self, record.py(), (search, runner) => {
-            let (restored, mut trials): (_, TrialStore<_>) = host::decode(snapshot)?;
+            let (mut restored, mut trials): (run::Search<_>, TrialStore<_>) = host::decode(snapshot)?;
             trials.complete(recorded(record, "trials", &trials)?, &recorded(record, "best", &trials)?);
+            restored.plan_averager = search.plan_averager.take();
             (*search, runner.trials) = (restored, trials);
             search.earlier_seconds = seconds;
             Ok(())

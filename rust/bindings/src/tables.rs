@@ -14,8 +14,8 @@ use crate::arrays::Convert;
 
 const STATUSES: [Status; 4] =
     [Status::Pending, Status::Complete, Status::Failed, Status::Cancelled];
-const PURPOSES: [Purpose; 4] =
-    [Purpose::Proposed, Purpose::Given, Purpose::Selection, Purpose::Estimate];
+const PURPOSES: [Purpose; 5] =
+    [Purpose::Proposed, Purpose::Given, Purpose::Selection, Purpose::Estimate, Purpose::Repeat];
 
 pub fn purpose(number: u8) -> PyResult<Purpose> {
     variant(&PURPOSES, number)

@@ -13,7 +13,7 @@ from ..._evaluation import outputs
 from ..._evaluation.options import Limits, Retention
 from ..._types import Floats
 from ...methods._base import patience
-from ...methods._default import REAL_CACHE
+from ...methods._restarts import REAL_CACHE
 from ...models import Gaussian, GaussianMixture
 from ...spaces import Reals
 from .proposals import mixture_of

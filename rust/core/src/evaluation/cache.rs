@@ -105,7 +105,7 @@ impl Cache {
 
     /// Whether every point of the space is known.
     pub fn covers(&self, space: &Space) -> bool {
-        !self.recent.0.is_empty() && self.recent.0.len() as f64 >= space.size()
+        self.is_on() && !self.recent.0.is_empty() && self.recent.0.len() as f64 >= space.size()
     }
 
     /// A random point that is neither known nor out, while there is one.

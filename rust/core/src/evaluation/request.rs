@@ -2,6 +2,7 @@
 
 use super::batch::Batch;
 use super::{Cache, Purpose, Status, Tag, TrialStore};
+use crate::numeric::points::fingerprint;
 use crate::{Gene, Points, Score};
 
 /// A batch that is being filled. Nothing is out until it is submitted.
@@ -14,6 +15,8 @@ pub struct Request<'a, G: Gene> {
     pub purpose: Purpose,
     /// Set by a strategy that has made progress of its own kind, such as finding another optimum.
     pub has_progressed: bool,
+    /// The standard deviation of the noise around the best point; 0 if none has been seen.
+    pub noise: f64,
 }
 
 impl<G: Gene> TrialStore<G> {
@@ -30,7 +33,7 @@ impl<G: Gene> TrialStore<G> {
         trials.tags.clear();
         trials.details.clear();
         batch.keys.clear();
-        Request { store: self, batch, room, purpose, has_progressed: false }
+        Request { store: self, batch, room, purpose, has_progressed: false, noise: 0.0 }
     }
 
     /// Submits points as one batch, whether or not they are known.
@@ -72,6 +75,21 @@ impl<G: Gene> Request<'_, G> {
             self.push(point);
         }
         score
+    }
+
+    /// Adds the best point again, and returns the value that it had.
+    pub fn repeat_best(&mut self) -> Option<f64> {
+        let (point, score) = self.store.best().map(|(point, score)| (point.to_vec(), score))?;
+        self.batch.keys.extend(self.store.cache.is_on().then(|| fingerprint(&point)));
+        let purpose = std::mem::replace(&mut self.purpose, Purpose::Repeat);
+        self.push(&point);
+        self.purpose = purpose;
+        Some(score.value)
+    }
+
+    /// Drops the batch, so that its points can be asked again.
+    pub fn discard(self) {
+        self.batch.keys.iter().for_each(|&key| _ = self.store.cache.forget(key));
     }
 
     /// Adds a point without a look at the cache.

@@ -82,7 +82,10 @@ pub struct TrialStore<G: Gene> {
     /// The number of trials that the log still has room for.
     log_room: usize,
     pub(super) cache: Cache,
+    /// The feasible points from which a noisy run recommends one: the latest or, for a strategy
+    /// that roams, the luckiest.
     pub recent: Option<Population<G>>,
+    pub keeps_luckiest: bool,
     /// The closing evaluations of a noisy run, until its search goes on.
     pub remeasured: Trials<G>,
     /// Single trials from a checkpoint's journal that have not been asked again yet, by id.
@@ -148,6 +151,7 @@ impl<G: Gene> TrialStore<G> {
             log_room: if retention.log { MAX_LOGGED.min(MAX_LOG_BYTES / row_bytes) } else { 0 },
             cache: Cache::new(retention.cache),
             recent: retention.recent.then(|| Population::new(variables)),
+            keeps_luckiest: false,
             remeasured: Trials::new(variables),
             recovered: VecDeque::new(),
             unsaved: None,
@@ -159,6 +163,11 @@ impl<G: Gene> TrialStore<G> {
     #[inline]
     pub fn evaluations(&self) -> u64 {
         self.counts.evaluations + self.unreleased
+    }
+
+    /// The number of trials that have been asked or told.
+    pub fn asked(&self) -> u64 {
+        self.next_id
     }
 
     pub fn unfinished(&self) -> usize {
@@ -367,8 +376,11 @@ impl<G: Gene> TrialStore<G> {
             let wanted =
                 (self.counts.evaluations as usize / RECENT_DIVISOR).clamp(MIN_RECENT, most);
             if recent.len() > 2 * wanted {
-                recent.points.take_front(recent.len() - wanted);
-                recent.scores.drain(..recent.len() - wanted);
+                let mut rows = Vec::from_iter(0..recent.len() as u32);
+                if self.keeps_luckiest {
+                    rows.sort_by_key(|&row| recent.scores[row as usize]);
+                }
+                *recent = recent.gather(&rows[rows.len() - wanted..]);
             }
         }
         summary

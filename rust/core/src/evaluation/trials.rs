@@ -34,8 +34,10 @@ pub enum Purpose {
     /// At the end of a noisy run: to choose among the candidates, and to measure the one chosen.
     Selection = 2,
     Estimate = 3,
+    /// It is the best point again, to see whether the objective is noisy.
+    Repeat = 4,
     /// It is from a checkpoint's record, and is shown to a strategy that starts afresh.
-    Recalled = 4,
+    Recalled = 5,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

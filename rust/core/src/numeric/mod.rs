@@ -8,6 +8,7 @@ pub mod math;
 pub mod matrix;
 pub mod points;
 pub mod random;
+pub mod subproblem;
 
 /// Replaces a gradient, in units where the noise is standard, by the Langevin drift for a step of `size`.
 /// Truncation keeps a steep place from throwing the proposal far past anything acceptable.

@@ -2,6 +2,8 @@
 
 mod archive;
 mod history;
+mod noise;
+mod noisy;
 mod runner;
 mod search;
 mod stopping;
@@ -9,6 +11,7 @@ mod stopping;
 mod tests;
 
 pub use history::Row;
+pub use noisy::Averager;
 pub use runner::{Evaluator, Limits, Pool, Runner};
 pub use search::{Report, Search, View};
 pub use stopping::Stop;

@@ -53,6 +53,10 @@ pub struct Runner<G: Gene> {
     pub evaluator: Evaluator<G>,
     limits: Limits,
     deadline: Option<Instant>,
+    /// The evaluations and the time that the end of a noisy run needs. They are held back from the
+    /// limits once the search has asked this many trials.
+    pub reserve: (u64, Duration),
+    pub holds_back_from: Option<u64>,
     started: Instant,
     /// The latest reading of the clock. It is shared, as a reading costs as much as a cheap point.
     now: Instant,
@@ -78,6 +82,8 @@ impl<G: Gene> Runner<G> {
             evaluator: Evaluator::ByHand,
             limits,
             deadline: None,
+            reserve: Default::default(),
+            holds_back_from: None,
             started: now,
             now,
             pause_at: now,
@@ -107,14 +113,17 @@ impl<G: Gene> Runner<G> {
 
     #[inline]
     pub fn evaluations_left(&self) -> usize {
-        let spent = self.trials.evaluations();
-        self.limits.max_evals.map_or(usize::MAX, |most| most.saturating_sub(spent) as usize)
+        let Some(most) = self.limits.max_evals else { return usize::MAX };
+        let less_reserve = |asked: u64| most.saturating_sub(self.reserve.0).max(asked).min(most);
+        self.holds_back_from.map_or(most, less_reserve).saturating_sub(self.trials.evaluations()) as usize
     }
 
     /// Never before the first evaluation, so that every run has a result.
     #[inline]
     pub fn is_late(&self) -> bool {
-        self.deadline.is_some_and(|deadline| self.now >= deadline) && self.trials.evaluations() > 0
+        let held = self.holds_back_from.map_or(Duration::ZERO, |_| self.reserve.1);
+        self.deadline.is_some_and(|deadline| deadline.saturating_duration_since(self.now) <= held)
+            && self.trials.evaluations() > 0
     }
 
     /// The time since this runner was made.

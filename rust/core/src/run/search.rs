@@ -5,8 +5,10 @@ use serde::{Deserialize, Serialize};
 use super::Runner;
 use super::archive::Archive;
 use super::history::{History, Row};
+use super::noise::NoiseWatch;
+use super::noisy::Averager;
 use super::stopping::{Patience, Progress, Stop};
-use crate::evaluation::{Overview, Population, Purpose, Summary, TrialStore, Trials};
+use crate::evaluation::{Overview, Population, Purpose, Summary, Tag, TrialStore, Trials};
 use crate::numeric::points::fingerprint;
 use crate::search::{Findings, Searchable};
 use crate::{Context, Key, Points, Result, Score, Space};
@@ -21,10 +23,19 @@ pub struct Search<G: Searchable> {
     pub space: Space,
     seed: u64,
     /// The points in a batch, and how many batches a run keeps out at once.
-    batch_size: usize,
-    overlap: usize,
-    strategy: G::AnyStrategy,
+    pub(super) batch_size: usize,
+    pub(super) overlap: usize,
+    /// The overlap starts at 1 and grows by one for this many asks; with 0 it is whole at once.
+    #[serde(default)]
+    ramp: u64,
+    pub(super) strategy: G::AnyStrategy,
     pub(super) patience: Patience,
+    pub(super) watch: Option<NoiseWatch>,
+    /// The number of trials asked when noise came to matter, if it does.
+    pub(super) noisy_since: Option<u64>,
+    /// Plans the strategy that takes over under heavy noise, where there is one.
+    #[serde(skip)]
+    pub plan_averager: Option<Box<dyn Fn() -> Result<Averager<G>> + Send + Sync>>,
     /// The user's starting points that have not been asked yet.
     #[serde(default)]
     pub starts: Points<G>,
@@ -43,7 +54,7 @@ pub struct Search<G: Searchable> {
     #[serde(default)]
     pub(super) generations_asked: u64,
     #[serde(default)]
-    points_asked: usize,
+    pub(super) points_asked: usize,
     /// Whether the run has asked since it last released a batch. It asks exactly once in between,
     /// so what it asks does not depend on when trials finish.
     #[serde(default)]
@@ -107,6 +118,7 @@ impl<G: Searchable> Search<G> {
     #[inline]
     pub fn ask(&mut self, count: usize, runner: &mut Runner<G>) -> Result<usize> {
         let (key, released) = (self.ask_key(), runner.trials.released());
+        let is_repeat_due = count > 0 && self.starts.is_empty() && self.is_repeat_due(runner);
         let Runner { trials, cpu, callbacks, .. } = runner;
         let (mut request, mut started) = (trials.request(count, Purpose::Given), 0);
         while request.room() > 0 && started < self.starts.len() {
@@ -117,9 +129,19 @@ impl<G: Searchable> Search<G> {
             }
             started += 1;
         }
+        if let Some(watch) = &mut self.watch {
+            request.noise = watch.noise;
+            if is_repeat_due {
+                watch.repeat(&mut request, released);
+            }
+        }
         if request.room() > 0 {
             request.purpose = Purpose::Proposed;
-            self.strategy.ask(&mut request, Context { space: &self.space, cpu, callbacks, key })?;
+            let context = Context { space: &self.space, cpu, callbacks, key };
+            if let Err(error) = self.strategy.ask(&mut request, context) {
+                request.discard();
+                return Err(error);
+            }
         }
         if started > 0 {
             self.starts.take_front(started);
@@ -159,7 +181,7 @@ impl<G: Searchable> Search<G> {
 
     /// Shows released trials to the history, the stopping rule, the archive and the strategy.
     #[inline]
-    fn tell(&mut self, told: &mut Trials<G>, summary: Summary, runner: &Runner<G>) -> Result<()> {
+    fn tell(&mut self, told: &mut Trials<G>, summary: Summary, runner: &mut Runner<G>) -> Result<()> {
         self.progress.is_refused = false;
         if told.tags[0].is_remeasurement() {
             return Ok(());
@@ -172,6 +194,15 @@ impl<G: Searchable> Search<G> {
             self.history.end_generation(self.earlier_seconds + runner.seconds());
         }
         self.tells += 1;
+        self.watch_noise(told, runner)?;
+        let is_news = |tag: Tag| tag.purpose != Purpose::Repeat;
+        if !told.tags.iter().copied().all(is_news) {
+            let all = std::mem::replace(told, told.part(0..0));
+            told.extend_where(&all, is_news);
+            if told.is_empty() {
+                return Ok(());
+            }
+        }
         let (key, Runner { cpu, callbacks, .. }) = (self.tell_key(), runner);
         self.strategy.tell(told, Context { space: &self.space, cpu, callbacks, key })
     }
@@ -205,8 +236,9 @@ impl<G: Searchable> Search<G> {
     /// Asks until enough batches are out, unless the run is about to end.
     #[inline]
     fn top_up(&mut self, runner: &mut Runner<G>) -> Result<()> {
+        let overlap = self.asks.checked_div(self.ramp).map_or(self.overlap, |more| self.overlap.min(1 + more as usize));
         while !self.has_asked
-            && runner.trials.open_batches() < self.overlap
+            && runner.trials.open_batches() < overlap
             && (runner.trials.open_batches() == 0 || !self.is_winding_down(runner))
             && self.ask(self.next_batch_size(), runner)? > 0
         {}
@@ -219,6 +251,7 @@ impl<G: Searchable> Search<G> {
     pub fn advance(&mut self, runner: &mut Runner<G>, by_generation: bool) -> Result<Option<Stop>> {
         let generations = self.generations();
         runner.read_clock();
+        runner.holds_back_from = self.noisy_since;
         loop {
             if self.has_asked && runner.trials.can_release() {
                 self.release(runner)?;
@@ -268,6 +301,9 @@ impl<G: Searchable> Search<G> {
         self.asks = runner.trials.released();
         self.progress.observe(&runner.trials, &self.space);
         self.progress.at = progress_at;
+        if let Some((watch, (_, best))) = self.watch.as_mut().zip(runner.trials.best()) {
+            watch.recall(best.value);
+        }
         if let Some((archive, (_, best))) = self.archive.as_mut().zip(runner.trials.best()) {
             archive.offer(optima, best);
         }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::noise::NoiseWatch;
 use super::{Limits, Runner, Search};
 use crate::evaluation::TrialStore;
 use crate::search::Searchable;
@@ -10,6 +11,10 @@ use crate::{Gene, Score, Space, packed};
 /// A run with a target and no limit waits this many times longer before it gives up, as the user
 /// has said that a better value exists. The manual states it.
 const PATIENCE_FOR_A_TARGET: u64 = 20;
+/// A problem looks unbounded if the best point runs out to this many times the starting range, and
+/// the stretch beyond the root of that gives this share of the gain before it. The manual states it.
+const FAR: f64 = 1e40;
+const FAR_GAIN: f64 = 1e-3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -21,6 +26,7 @@ pub enum Stop {
     MaxGenerations,
     Converged,
     Exhausted,
+    Unbounded,
 }
 
 /// How long a run with no limit waits for progress. Each method sets its own.
@@ -45,16 +51,31 @@ pub struct Progress<G: Gene> {
     pub uses_deltas: bool,
     /// Whether the latest request came back empty, with nothing told since.
     pub is_refused: bool,
+    /// The first best value, and the first whose point lay beyond the root of `FAR`.
+    first: Option<f64>,
+    halfway: Option<f64>,
+    is_unbounded: bool,
 }
 
 impl<G: Gene> Progress<G> {
     /// Takes note of a new best point.
     pub fn observe(&mut self, trials: &TrialStore<G>, space: &Space) {
-        let Some((best, _)) = trials.best() else { return };
+        let Some((best, score)) = trials.best() else { return };
+        if score.is_valid() && score.value > f64::NEG_INFINITY {
+            self.track_escape(space.remoteness(best), score.value);
+        }
         if self.anchor.is_empty() || space.are_apart(best, &self.anchor) {
             best.clone_into(&mut self.anchor);
             self.at = trials.released();
         }
+    }
+
+    fn track_escape(&mut self, remoteness: f64, value: f64) {
+        let first = *self.first.get_or_insert(value);
+        let before = self.halfway.unwrap_or(first);
+        let has_overflowed = remoteness > 0.0 && value == f64::INFINITY && first < value;
+        self.is_unbounded = has_overflowed || remoteness >= FAR && value - before > FAR_GAIN * (before - first);
+        self.halfway = (remoteness >= FAR.sqrt()).then(|| self.halfway.unwrap_or(value));
     }
 }
 
@@ -75,11 +96,13 @@ impl<G: Searchable> Search<G> {
             Some(Stop::Callback)
         } else if may_end && self.is_on_target(runner, !is_idle) {
             Some(Stop::Target)
+        } else if may_end && self.progress.is_unbounded {
+            Some(Stop::Unbounded)
         } else if is_spent {
             Some(Stop::MaxEvals)
         } else if runner.limits().max_generations.is_some_and(|most| self.generations() >= most) {
             Some(Stop::MaxGenerations)
-        } else if is_refused || is_idle && trials.cache().covers(&self.space) {
+        } else if is_refused || is_idle && trials.cache().covers(&self.space) && !self.is_repeat_due(runner) {
             Some(Stop::Exhausted)
         } else if is_late {
             Some(Stop::MaxSeconds)
@@ -91,21 +114,24 @@ impl<G: Searchable> Search<G> {
     /// Whether it will stop once the batches that are out have come in.
     pub(super) fn is_winding_down(&self, runner: &Runner<G>) -> bool {
         self.is_called_off
+            || self.progress.is_unbounded
             || runner.limits().max_generations.is_some_and(|most| self.generations_asked >= most)
             || self.is_on_target(runner, false)
             || self.has_stalled(runner)
     }
 
-    /// Under noise, the target is held against a generation's mean, and not against a lucky point.
+    /// Under noise, the target is not held against a lucky point: it is held against the best value
+    /// less what luck may explain or, where the noise is not measured, against a generation's mean.
     #[inline]
     fn is_on_target(&self, runner: &Runner<G>, counts_unreleased: bool) -> bool {
         let (trials, Some(target)) = (&runner.trials, runner.limits().target) else { return false };
-        let standing = match trials.recent {
-            Some(_) => self.history.latest.map(|row| Score::new(row.mean)),
-            None if counts_unreleased => trials.overview().best.population.scores.pop(),
-            None => trials.best().map(|(_, score)| score),
+        let standing = match self.is_noisy() && self.watch.is_none() {
+            true => self.history.latest.map(|row| Score::new(row.mean)),
+            false if counts_unreleased => trials.overview().best.population.scores.pop(),
+            false => trials.best().map(|(_, score)| score),
         };
-        standing.is_some_and(|score| score.is_valid() && score.value >= trials.sign * target)
+        let luck = self.watch.as_ref().map_or(0.0, NoiseWatch::luck);
+        standing.is_some_and(|score| score.is_valid() && score.value - luck >= trials.sign * target)
     }
 
     /// Whether a run with no limit has used up its patience.
@@ -120,5 +146,6 @@ impl<G: Searchable> Search<G> {
         let least = if self.progress.uses_deltas { deltas } else { evaluations };
         let factor = if target.is_some() { PATIENCE_FOR_A_TARGET } else { 1 };
         runner.trials.released() - at >= least.max(persistence * at).saturating_mul(factor)
+            && self.strategy.is_settled()
     }
 }

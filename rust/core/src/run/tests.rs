@@ -87,7 +87,7 @@ fn at_most(evaluations: u64) -> Limits {
 fn portfolio(batch_size: usize, overlap: usize) -> Search<f64> {
     parse(cbor!({
         "space" => cube_data(N), "seed" => 1, "batch_size" => batch_size, "overlap" => overlap,
-        "strategy" => { "Portfolio" => { "policy" => {}, "generation" => 16, "batch_size" => batch_size } },
+        "strategy" => { "Portfolio" => { "policy" => { "descents" => { "allowance" => 0.01 } }, "generation" => 16, "batch_size" => batch_size } },
         "patience" => { "evaluations" => 300, "deltas" => 0, "persistence" => 1 },
     }))
 }

@@ -4,13 +4,16 @@
 
 mod allocator;
 mod annealing;
+mod bayesian;
 mod defaults;
+mod differential;
 pub mod eda;
 mod es;
 mod group_testing;
 mod linkage;
 mod local;
 mod niching;
+mod restarts;
 mod scheduler;
 
 use std::ops::DerefMut;
@@ -46,6 +49,16 @@ pub trait Strategy<G: Modelled>: Send + Sync {
     /// unfinished generation; the search goes on as if it had not been.
     fn findings(&mut self, _unreleased: Option<&Population<G>>, _: Context) -> Result<Findings<G>> {
         Ok(Findings::default())
+    }
+
+    /// Whether it has tried enough for a long time without progress to mean convergence.
+    fn is_settled(&self) -> bool {
+        true
+    }
+
+    /// Whether it still makes progress when noise is larger than the effect of a small change.
+    fn bears_noise(&self) -> bool {
+        false
     }
 
     /// Spends at most `limit` one-flip deltas in place of a generation, if it has a use for them.
@@ -96,6 +109,9 @@ registry! {
         Pyramid(Pyramid<f64>),
         Ipop(es::ipop::Ipop),
         Portfolio(RestartScheduler<Portfolio>),
+        TrustRegions(RestartScheduler<restarts::TrustRegions>),
+        Evolutions(RestartScheduler<restarts::Evolutions>),
+        Bayesian(RestartScheduler<bayesian::Bayesian>),
         Niching(RestartScheduler<niching::Niching>),
         Multistart(RestartScheduler<local::multistart::Multistart>),
     }

@@ -17,6 +17,9 @@ use crate::{Context, Points, Result, Score, Space, packed};
 /// Solvers that come up with this many points in a row that are known or out are going round in
 /// circles, as in a small space of whole numbers. A random new point is then the better one to ask.
 const MAX_REPEATS: usize = 256;
+/// A search begins this share of the range away from each bound: near the centre but not on it, as
+/// the centre is often a saddle or a singular point.
+const FIRST_MARGIN: f64 = 0.45;
 
 /// A solver that proceeds in rounds of points that do not depend on one another. Positions are in
 /// normalized coordinates.
@@ -29,6 +32,38 @@ pub trait BatchSolver: Send + Sync {
 
     /// Takes the round's scores.
     fn absorb(&mut self, scores: &[Score], coordinates: &NormalizedCoordinates, level: Level);
+
+    /// The position at which it would take the user's gradient in place of its next round.
+    fn wants_gradient(&self) -> Option<&[f64]> {
+        None
+    }
+
+    /// Takes that gradient, in normalized coordinates and in the direction of better scores.
+    fn absorb_gradient(&mut self, _gradient: &[f64], _: &NormalizedCoordinates) {}
+}
+
+/// Positions that are evaluated in a single round.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Sample(pub Population<f64>);
+
+impl Sample {
+    pub fn new(positions: Vec<f64>, dimension: usize) -> Self {
+        Self(Population { points: Points::from_genes(positions, dimension), scores: Vec::new() })
+    }
+}
+
+impl BatchSolver for Sample {
+    fn plan(&mut self, _: &NormalizedCoordinates, _: Level, _: &mut Rng) -> usize {
+        self.0.points.len() - self.0.scores.len()
+    }
+
+    fn position(&self, index: usize, _: &NormalizedCoordinates, position: &mut [f64]) {
+        position.copy_from_slice(self.0.points.row(index));
+    }
+
+    fn absorb(&mut self, scores: &[Score], _: &NormalizedCoordinates, _: Level) {
+        self.0.scores.extend(scores);
+    }
 }
 
 /// The best that any solver, or the user, has found. Before that it is the user's first start.
@@ -48,9 +83,27 @@ pub struct PolicyContext<'a> {
     pub coordinates: &'a NormalizedCoordinates,
     pub incumbent: &'a mut Incumbent,
     pub batch_size: usize,
+    /// The number of points that the batch being asked still takes.
+    pub room: usize,
+    /// The standard deviation of the noise around the best point; 0 if none has been seen.
+    pub noise: f64,
+    pub has_gradient: bool,
     pub rng: &'a mut Rng,
     /// Set to tell the stopping rule of progress other than a better incumbent.
     pub has_progressed: bool,
+}
+
+impl PolicyContext<'_> {
+    /// How many points a round should have, where a solver can choose.
+    pub fn width(&self) -> usize {
+        self.room.max(self.batch_size)
+    }
+
+    /// The incumbent's position or, before there is one, a place to begin.
+    pub fn best_position(&mut self) -> Vec<f64> {
+        let best = Some(self.incumbent.position.clone()).filter(|best| !best.is_empty());
+        best.unwrap_or_else(|| self.coordinates.random(FIRST_MARGIN, self.rng))
+    }
 }
 
 pub trait RestartPolicy: Clone + Serialize + DeserializeOwned + Send + Sync {
@@ -65,6 +118,14 @@ pub trait RestartPolicy: Clone + Serialize + DeserializeOwned + Send + Sync {
     /// Looks at a job after a round of `spent` points, or with 0 when its solver is done, and may
     /// give it another solver. Returns whether the job goes on.
     fn review(&mut self, job: &mut Self::Job, spent: usize, context: &mut PolicyContext) -> bool;
+
+    /// Sees every trial, whoever asked for it. The position is worked out only if it is wanted.
+    fn observe(&mut self, _position: impl FnOnce() -> Vec<f64>, _score: Score) {}
+
+    /// As `Strategy::is_settled`.
+    fn is_settled(&self) -> bool {
+        true
+    }
 
     /// Takes an optimum that a checkpoint's record holds.
     fn recall(&mut self, _position: Vec<f64>, _score: Score) {}
@@ -81,6 +142,9 @@ pub struct RestartScheduler<P: RestartPolicy> {
     policy: P,
     generation: usize,
     batch_size: usize,
+    /// For this many more trials each batch is a generation, so that a short run reports often.
+    #[serde(default)]
+    prompt_trials: usize,
     /// The user's first starting point, if there is one.
     #[serde(default)]
     start: Points<f64>,
@@ -125,22 +189,29 @@ impl<P: RestartPolicy> Round<P> {
     }
 
     /// Moves on to the next round if this one is complete. Returns whether the job goes on.
-    fn renew(&mut self, policy: &mut P, context: &mut PolicyContext, level: Level) -> bool {
+    fn renew(&mut self, policy: &mut P, context: &mut PolicyContext, run: Context) -> Result<bool> {
+        let (level, coordinates) = (run.cpu.simd, context.coordinates);
         while self.is_all_asked() && self.waiting.is_empty() {
             if !self.scores.is_empty() {
-                P::solver(&mut self.job).absorb(&self.scores, context.coordinates, level);
-                if !policy.review(&mut self.job, self.scores.len(), context) {
-                    return false;
+                P::solver(&mut self.job).absorb(&self.scores, coordinates, level);
+                self.scores.clear();
+                if !policy.review(&mut self.job, std::mem::take(&mut self.next), context) {
+                    return Ok(false);
                 }
             }
-            let size = P::solver(&mut self.job).plan(context.coordinates, level, context.rng);
-            self.scores.resize(size, Score::default());
-            self.next = 0;
-            if size == 0 && !policy.review(&mut self.job, 0, context) {
-                return false;
+            let solver = P::solver(&mut self.job);
+            if let Some((gradient, position)) = run.callbacks.gradient.as_ref().zip(solver.wants_gradient()) {
+                let mut point = Points::zeros(1, run.space.variables);
+                coordinates.write_point(position, run.space, point.genes_mut());
+                let gradient = coordinates.normalize_gradient(gradient(&point)?, point.genes(), run.space);
+                solver.absorb_gradient(&gradient, coordinates);
+            }
+            self.scores.resize(solver.plan(coordinates, level, context.rng), Score::default());
+            if self.scores.is_empty() && !policy.review(&mut self.job, 0, context) {
+                return Ok(false);
             }
         }
-        true
+        Ok(true)
     }
 }
 
@@ -158,22 +229,38 @@ impl<P: RestartPolicy> RestartScheduler<P> {
 
 impl<P: RestartPolicy> Strategy<f64> for RestartScheduler<P> {
     fn generation(&self) -> usize {
-        self.generation
+        if self.prompt_trials > 0 { self.batch_size } else { self.generation }
+    }
+
+    fn is_settled(&self) -> bool {
+        self.policy.is_settled()
+    }
+
+    fn bears_noise(&self) -> bool {
+        true
     }
 
     fn ask(&mut self, request: &mut Request<f64>, context: Context) -> Result<()> {
         let (space, mut rng) = (context.space, context.key.rng());
         self.prepare(space);
         let Self { policy, coordinates, rounds, incumbent, batch_size, .. } = self;
-        let (batch_size, has_progressed) = (*batch_size, false);
-        let mut known =
-            PolicyContext { coordinates, incumbent, batch_size, rng: &mut rng, has_progressed };
+        let mut known = PolicyContext {
+            coordinates,
+            incumbent,
+            batch_size: *batch_size,
+            room: 0,
+            noise: request.noise,
+            has_gradient: context.callbacks.gradient.is_some(),
+            rng: &mut rng,
+            has_progressed: false,
+        };
         rounds.iter_mut().for_each(|round| round.collect(request.cache()));
         let mut waiting: usize = rounds.iter().map(|round| round.waiting.len()).sum();
         let mut numbers = vec![0.0; space.variables + coordinates.dimension()];
         let (point, position) = numbers.split_at_mut(space.variables);
         let (mut current, mut repeats) = (0, 0);
         while request.room() > 0 {
+            known.room = request.room();
             // Many rounds that wait for the same few points are going round in circles too.
             if repeats > MAX_REPEATS || waiting > MAX_REPEATS + 3 * request.cache().pending() {
                 let Some(point) = request.cache().unseen(space, known.rng) else { break };
@@ -188,7 +275,7 @@ impl<P: RestartPolicy> Strategy<f64> for RestartScheduler<P> {
                 known.incumbent.is_unexplored = false;
             }
             let round = &mut rounds[current];
-            if !round.renew(policy, &mut known, context.cpu.simd) {
+            if !round.renew(policy, &mut known, context)? {
                 rounds.remove(current);
                 continue;
             }
@@ -199,8 +286,7 @@ impl<P: RestartPolicy> Strategy<f64> for RestartScheduler<P> {
             let index = round.lost.pop().unwrap_or(round.next);
             round.next = round.next.max(index + 1);
             P::solver(&mut round.job).position(index, coordinates, position);
-            coordinates.denormalize(position, point);
-            space.decode(point);
+            coordinates.write_point(position, space, point);
             let (incumbent, room) = (&known.incumbent, request.room());
             let is_incumbent = *position == *incumbent.position;
             let key = match is_incumbent && request.cache().is_pending(incumbent.key) {
@@ -223,7 +309,9 @@ impl<P: RestartPolicy> Strategy<f64> for RestartScheduler<P> {
 
     fn tell(&mut self, trials: &mut Trials<f64>, Context { space, .. }: Context) -> Result<()> {
         self.prepare(space);
+        self.prompt_trials = self.prompt_trials.saturating_sub(trials.len());
         for ((point, score), tag) in trials.population.members().zip(&trials.tags) {
+            self.policy.observe(|| self.coordinates.normalize_point(point, space), score);
             if tag.purpose == Purpose::Recalled {
                 self.policy.recall(self.coordinates.normalize_point(point, space), score);
             }
@@ -242,8 +330,7 @@ impl<P: RestartPolicy> Strategy<f64> for RestartScheduler<P> {
         let mut optima = Population::new(variables);
         for (position, score) in self.policy.optima(self.incumbent.score) {
             let mut point = vec![0.0; variables];
-            self.coordinates.denormalize(position, &mut point);
-            context.space.decode(&mut point);
+            self.coordinates.write_point(position, context.space, &mut point);
             optima.push(&point, &[score]);
         }
         Ok(Findings { optima, ..Findings::default() })

@@ -111,6 +111,20 @@ impl Space {
         })
     }
 
+    /// How far a point lies out toward a missing bound, in units of the starting range.
+    pub fn remoteness<G: Gene>(&self, point: &[G]) -> f64 {
+        let along = |i: usize| {
+            let x = G::get(point, i);
+            let is_open = if x > 0.0 { self.upper[i] > HORIZON } else { self.lower[i] < -HORIZON };
+            match is_open {
+                true if x.abs() >= HORIZON => f64::INFINITY,
+                true => x.abs() / self.span[i],
+                false => 0.0,
+            }
+        };
+        (0..self.lower.len()).map(along).fold(0.0, f64::max)
+    }
+
     fn float_rows<'a, G: Gene>(&self, rows: &'a mut [G]) -> impl Iterator<Item = &'a mut [f64]> {
         let rows = if self.is_packed() { &mut [] } else { rows };
         bytemuck::cast_slice_mut(rows).chunks_exact_mut(self.variables)

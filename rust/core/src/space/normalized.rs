@@ -13,6 +13,8 @@ use crate::{Space, packed};
 const MARGIN: f64 = 0.05;
 /// The quadratic's vertex lies this far outside, so that a whole interval maps onto the bound.
 const OVERSHOOT: f64 = 1e-9;
+/// A range of more than this many usual sizes may have been given only to be safe. A rule of thumb.
+const OVER_WIDE: f64 = 100.0;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct NormalizedCoordinates {
@@ -77,6 +79,16 @@ impl NormalizedCoordinates {
         self.axes.partition_point(|axis| axis.kind <= kind as u16)
     }
 
+    /// The least `Axis::telling_share`.
+    pub fn telling_share(&self) -> f64 {
+        self.axes.iter().map(Axis::telling_share).fold(1.0, f64::min)
+    }
+
+    /// Whether any axis is discrete.
+    pub fn is_mixed(&self) -> bool {
+        self.count_up_to(Kind::Real) < self.dimension()
+    }
+
     pub fn dimension(&self) -> usize {
         self.axes.len()
     }
@@ -128,6 +140,19 @@ impl NormalizedCoordinates {
         }
     }
 
+    /// Writes the point of the space at a position.
+    #[inline]
+    pub fn write_point(&self, position: &[f64], space: &Space, point: &mut [f64]) {
+        self.denormalize(position, point);
+        space.decode(point);
+    }
+
+    /// The gradient in these coordinates, from the one at a point in the user's.
+    pub fn normalize_gradient(&self, mut gradient: Vec<f64>, point: &[f64], space: &Space) -> Vec<f64> {
+        space.logs.iter().for_each(|&i| gradient[i as usize] *= point[i as usize]);
+        self.axes.iter().map(|axis| gradient[axis.variable()] * axis.unit).collect()
+    }
+
     /// The position of search coordinates.
     pub fn normalize(&self, row: &[f64]) -> Vec<f64> {
         self.axes.iter().map(|axis| row[axis.variable as usize] / axis.unit).collect()
@@ -152,6 +177,31 @@ impl Axis {
 
     pub fn clamp(&self, x: f64) -> f64 {
         x.max(self.lower).min(self.upper)
+    }
+
+    pub fn is_bounded(&self) -> bool {
+        self.has_lower + self.has_upper == 2
+    }
+
+    /// The size to expect of a variable, knowing nothing: 1 in the user's units, unless the space
+    /// suggests another.
+    pub fn usual_size(&self) -> f64 {
+        let size = self.unit.recip().max(self.clamp(0.0).abs());
+        if self.is_bounded() { size.min(0.5) } else { 0.5 }
+    }
+
+    /// The share of the range that may be all that matters. It is below 1 for an over-wide range.
+    pub fn telling_share(&self) -> f64 {
+        (OVER_WIDE * self.usual_size()).min(1.0)
+    }
+
+    /// The nearest position that stands exactly for a value of the variable.
+    pub fn snap(&self, x: f64) -> f64 {
+        if self.kind() == Kind::Real {
+            return self.clamp(x);
+        }
+        let [low, high] = [self.lower * self.unit + 0.5, self.upper * self.unit - 0.5];
+        (x * self.unit).max(low).min(high).round() / self.unit
     }
 
     fn fold(&self, x: f64) -> f64 {

@@ -231,7 +231,7 @@ impl Strategy<f64> for Ipop {
         let State { run, champion, coordinates, .. } = self.state(context);
         let champion = champion.as_ref().filter(|champion| champion.0 >= run.best);
         let gaussian = champion.map_or(&run.gaussian, |champion| &champion.1);
-        let gaussian = Some(Moments::of(gaussian, coordinates, context.space.variables));
+        let gaussian = Some(Moments::of(gaussian, coordinates, context.space));
         Ok(Findings { gaussian, ..Findings::default() })
     }
 }

@@ -4,7 +4,7 @@ use fearless_simd::Level;
 use serde::{Deserialize, Serialize};
 
 use crate::numeric::gaussian::Gaussian;
-use crate::packed;
+use crate::{Space, packed};
 use crate::space::{Axis, NormalizedCoordinates};
 
 /// A Gaussian in search coordinates.
@@ -18,10 +18,12 @@ pub struct Moments {
 }
 
 impl Moments {
-    pub fn of(gaussian: &Gaussian, coordinates: &NormalizedCoordinates, variables: usize) -> Self {
+    pub fn of(gaussian: &Gaussian, coordinates: &NormalizedCoordinates, space: &Space) -> Self {
+        let variables = space.variables;
         let (mut centre, mut mean) = (gaussian.mean.clone(), vec![0.0; variables]);
         coordinates.fold(&mut centre);
-        coordinates.denormalize(&centre, &mut mean);
+        coordinates.write_point(&centre, space, &mut mean);
+        space.encode(&mut mean);
         let stride = if gaussian.is_diagonal() { 0 } else { variables };
         let mut covariance = vec![0.0; variables * stride.max(1)];
         for (i, a) in coordinates.axes().iter().enumerate() {

@@ -1,10 +1,12 @@
 //! Brent-STEP (Baudis and Posik): a global search along every axis at once, for an objective that
-//! is a sum over its variables. The first round tests that it is.
+//! is a sum over its variables, or an increasing function of one. The first two rounds test that it
+//! is: undoing the probes from a point that has them all must reverse the order of their effects.
 //!
 //! Each axis tries the vertex of a parabola where that promises a gain (Brent), and otherwise
 //! halves the interval that needs the least curvature to hide a better value (STEP).
 
 use fearless_simd::Level;
+use rand::seq::index::sample;
 use serde::{Deserialize, Serialize};
 
 use super::loss;
@@ -26,8 +28,9 @@ const MIN_INTERVAL: f64 = 1e-4;
 /// A gain counts if it exceeds this share of an axis's mean change, and the rounding of the loss.
 const MIN_GAIN: f64 = 1e-9;
 const ROUNDING: f64 = 1e-14;
-/// The relative error within which the axes' changes must add up to their joint change.
-const ADDITIVITY_TOLERANCE: f64 = 1e-6;
+/// The test undoes this many probes at most, and ignores differences below so many times the noise.
+const MAX_UNDONE: usize = 6;
+const NOISE_MARGIN: f64 = 4.0;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct BrentStep {
@@ -38,17 +41,36 @@ pub struct BrentStep {
     profiles: Vec<Vec<(f64, f64)>>,
     /// The place that this round tries on each axis.
     probes: Vec<f64>,
-    /// The round's last point: every axis at its best place or, in the first round, at its probe.
+    /// The round's last point, which has every axis at its best place.
     joint: Vec<f64>,
     rounds: usize,
     idle: usize,
-    pub is_additive: bool,
+    is_additive: bool,
+    /// The axes whose first probes the test has yet to undo.
+    untested: Vec<usize>,
+    noise: f64,
 }
 
 impl BrentStep {
-    pub fn new(base: Vec<f64>) -> Self {
+    pub fn new(base: Vec<f64>, noise: f64) -> Self {
         let profiles = base.iter().map(|&x| vec![(x, 0.0)]).collect();
-        Self { base, profiles, is_additive: true, ..Self::default() }
+        Self { base, profiles, is_additive: true, noise, ..Self::default() }
+    }
+
+    fn is_testing(&self) -> bool {
+        self.rounds == 1 && !self.untested.is_empty()
+    }
+
+    /// The scores are of the point with all the first probes, and then of each undoing.
+    fn test(&mut self, scores: &[Score]) {
+        let effect = |&i: &usize| self.profiles[i].iter().map(|entry| entry.1).sum::<f64>();
+        let effects = [0.0].into_iter().chain(self.untested.iter().map(effect));
+        let pairs = Vec::from_iter(effects.zip(scores.iter().map(|&score| loss(score))));
+        let margin = |size: f64| (NOISE_MARGIN * self.noise).max(ROUNDING * size.abs());
+        let agree = |a: &(f64, f64), b: &(f64, f64)| a.0 - b.0 > margin(a.1) && a.1 - b.1 > margin(a.1);
+        self.is_additive &= pairs.iter().any(|pair| pair.0 != 0.0)
+            && pairs.iter().all(|a| pairs.iter().all(|b| !agree(a, b)));
+        self.untested.clear();
     }
 }
 
@@ -88,6 +110,12 @@ impl BatchSolver for BrentStep {
         if !self.is_additive || self.rounds >= MAX_ROUNDS || self.idle >= MAX_IDLE_ROUNDS {
             return 0;
         }
+        if self.is_testing() {
+            return 1 + self.untested.len();
+        }
+        if self.rounds == 0 {
+            self.untested = sample(rng, self.base.len(), self.base.len().min(MAX_UNDONE)).into_vec();
+        }
         // Each axis tries a random place, then both ends of the starting box, and then searches.
         let place = |(profile, axis): (&Vec<_>, &crate::space::Axis)| match self.rounds {
             0 => axis.clamp(axis.origin + rng.uniform()),
@@ -101,13 +129,16 @@ impl BatchSolver for BrentStep {
             }
         };
         self.probes = self.profiles.iter().zip(coordinates.axes()).map(place).collect();
-        let best = self.profiles.iter().map(|profile| lowest(profile).0).collect();
-        let joint = if self.rounds == 0 { self.probes.clone() } else { best };
+        let joint = self.profiles.iter().map(|profile| lowest(profile).0).collect();
         let is_new = std::mem::replace(&mut self.joint, joint) != self.joint;
         self.probes.len() + usize::from(is_new)
     }
 
     fn position(&self, index: usize, _coordinates: &NormalizedCoordinates, position: &mut [f64]) {
+        if self.is_testing() {
+            position.copy_from_slice(&self.probes);
+            return self.untested.get(index.wrapping_sub(1)).into_iter().for_each(|&i| position[i] = self.base[i]);
+        }
         let is_joint = self.base_loss.is_some() && index == self.probes.len();
         position.copy_from_slice(if is_joint { &self.joint } else { &self.base });
         if let Some(&place) = self.probes.get(index) {
@@ -122,12 +153,8 @@ impl BatchSolver for BrentStep {
             return;
         };
         let changes = || scores.iter().map(|&score| loss(score) - base_loss);
-        if self.rounds == 0 {
-            let (parts, whole) =
-                (changes().take(self.probes.len()), loss(scores[self.probes.len()]) - base_loss);
-            let (sum, size) =
-                parts.fold((0.0, 0.0), |(sum, size), part| (sum + part, size + part.abs()));
-            self.is_additive &= size > 0.0 && (sum - whole).abs() <= ADDITIVITY_TOLERANCE * size;
+        if self.is_testing() {
+            return self.test(scores);
         }
         (self.rounds, self.idle) = (self.rounds + 1, self.idle + 1);
         for ((profile, &place), change) in self.profiles.iter_mut().zip(&self.probes).zip(changes())

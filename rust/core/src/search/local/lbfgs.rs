@@ -1,13 +1,15 @@
-//! L-BFGS on finite differences, projected onto the bounds. Discrete variables stay fixed.
+//! L-BFGS, projected onto the bounds. Discrete variables stay fixed.
 //!
-//! An iteration evaluates one batch for the gradient, and then one or more for a line search.
+//! An iteration takes the user's gradient or one batch of finite differences, and then evaluates one
+//! or more batches for a line search. Gradients and steps are in units of each variable's scale.
 
 use std::collections::VecDeque;
 
 use fearless_simd::Level;
 use serde::{Deserialize, Serialize};
 
-use super::loss;
+use super::differences::Differences;
+use super::{has_slowed, loss};
 use crate::Score;
 use crate::numeric::matrix::{add_scaled, dot};
 use crate::numeric::random::Rng;
@@ -21,11 +23,6 @@ const MAX_PAIRS: usize = 100;
 const MAX_ENTRIES: usize = 1 << 20;
 /// A pair is kept only if its cosine exceeds this, so that the Hessian stays positive definite.
 const MIN_COSINE: f64 = 1e-10;
-/// Relative steps of the differences, near the square and cube roots of the machine epsilon, which
-/// balance rounding against truncation. Magnitudes below `MIN_MAGNITUDE` count as that.
-const FORWARD_STEP: f64 = 1e-8;
-const CENTRAL_STEP: f64 = 1e-6;
-const MIN_MAGNITUDE: f64 = 0.05;
 /// The length of a step when no curvature is known, in normalized coordinates.
 const FIRST_STEP: f64 = 0.1;
 /// The multiples of the current length that one batch of a line search tries, most useful first.
@@ -37,15 +34,14 @@ const LENGTH_TOLERANCE: f64 = 0.2;
 const MAX_EXTRAPOLATION: f64 = 10.0;
 const MIN_BACKTRACK: f64 = 0.02;
 const MAX_BACKTRACK: f64 = 0.5;
-/// The search trails once `RECENT` iterations close less than `MIN_PROGRESS` of its gap to the
-/// incumbent. That share was tuned on BBOB.
+/// The gains of this many iterations count as recent.
 const RECENT: usize = 3;
-const MIN_PROGRESS: f64 = 0.1;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 enum Phase {
     #[default]
     Start,
+    Calibration,
     Gradient,
     Line(Line),
     Done,
@@ -54,7 +50,9 @@ enum Phase {
 /// A line search by parabolic interpolation.
 #[derive(Clone, Serialize, Deserialize)]
 struct Line {
+    /// In normalized coordinates, with its length in units of the scales.
     direction: Vec<f64>,
+    norm: f64,
     slope: f64,
     length: f64,
     /// The lengths tried, with their losses.
@@ -66,13 +64,14 @@ struct Line {
 pub struct Lbfgs {
     pub position: Vec<f64>,
     pub loss: f64,
+    scales: Vec<f64>,
     gradient: Vec<f64>,
     /// The last step, until the gradient at its end is known.
     step: Vec<f64>,
     /// The correction pairs, oldest first: a step, and the change in the gradient over it.
     pairs: VecDeque<[Vec<f64>; 2]>,
-    /// Central differences cost twice as much, so they begin when forward ones fail.
-    is_central: bool,
+    differences: Differences,
+    has_gradient: bool,
     /// The gains of the latest iterations.
     gains: VecDeque<f64>,
     iterations: usize,
@@ -82,14 +81,14 @@ pub struct Lbfgs {
 }
 
 impl Lbfgs {
-    pub fn new(position: Vec<f64>, width: usize) -> Self {
+    pub fn new(position: Vec<f64>, scales: Vec<f64>, width: usize, has_gradient: bool) -> Self {
         let width = width.clamp(1, LENGTH_FACTORS.len());
-        Self { position, loss: f64::INFINITY, width, ..Self::default() }
+        Self { position, scales, loss: f64::INFINITY, width, has_gradient, ..Self::default() }
     }
 
     /// Whether the search has slowed too much to be expected to reach `incumbent`.
     pub fn cannot_reach(&self, incumbent: Score) -> bool {
-        self.has_slowed_to(MIN_PROGRESS * (self.loss - loss(incumbent)))
+        self.gains.len() >= RECENT && has_slowed(self.gains.iter().sum(), self.loss, incumbent)
     }
 
     /// Whether the last `RECENT` iterations together gained less than `gain`.
@@ -97,41 +96,44 @@ impl Lbfgs {
         self.gains.len() >= RECENT && self.gains.iter().sum::<f64>() < gain
     }
 
-    /// The offset from `x` of a finite difference's first (`side` 0) or second point. They lie on
-    /// opposite sides, except at a bound, where both lie inward.
-    fn offset(&self, axis: &Axis, x: f64, side: usize) -> f64 {
-        let relative = if self.is_central { CENTRAL_STEP } else { FORWARD_STEP };
-        let size = relative * x.abs().max(MIN_MAGNITUDE);
-        let first = if x + size <= axis.upper { size } else { -size };
-        let second = if axis.clamp(x - first) == x - first { -first } else { 2.0 * first };
-        axis.clamp(x + [first, second][side]) - x
+    /// A variable's value and scale.
+    fn variable(&self, i: usize) -> (f64, f64) {
+        (self.position[i], self.scales[i])
     }
 
-    fn absorb_gradient(&mut self, scores: &[Score], coordinates: &NormalizedCoordinates) {
-        let (n, mut gradient) = (coordinates.count_up_to(Kind::Real), Vec::new());
-        for (i, (axis, &x)) in coordinates.axes().iter().zip(&self.position).enumerate().take(n) {
-            let [a, b] = [0, 1].map(|side| self.offset(axis, x, side));
-            let mut slope = (loss(scores[i]) - self.loss) / a;
-            if self.is_central {
-                let half_curvature = (slope - (loss(scores[n + i]) - self.loss) / b) / (a - b);
-                slope -= half_curvature * a;
+    fn absorb_differences(&mut self, scores: &[Score], coordinates: &NormalizedCoordinates) {
+        let n = coordinates.count_up_to(Kind::Real);
+        let slope = |(i, axis): (usize, &Axis)| {
+            let [a, b] = [0, 1].map(|side| self.differences.offset(axis, self.variable(i), side));
+            let slope = (loss(scores[i]) - self.loss) / a;
+            match self.differences.is_central {
+                true => slope - a * (slope - (loss(scores[n + i]) - self.loss) / b) / (a - b),
+                false => slope,
             }
-            let is_blocked = x <= axis.lower && slope > 0.0 || x >= axis.upper && slope < 0.0;
-            gradient.push(if is_blocked || !slope.is_finite() { 0.0 } else { slope });
-        }
+        };
+        self.take_slopes(coordinates.axes()[..n].iter().enumerate().map(slope).collect(), coordinates);
+    }
+
+    /// Takes the slopes of the loss along the real axes.
+    fn take_slopes(&mut self, mut gradient: Vec<f64>, coordinates: &NormalizedCoordinates) {
         gradient.resize(self.position.len(), 0.0);
+        for (i, (slope, axis)) in gradient.iter_mut().zip(coordinates.axes()).enumerate() {
+            let (x, scale) = self.variable(i);
+            let is_blocked = x <= axis.lower && *slope > 0.0 || x >= axis.upper && *slope < 0.0;
+            *slope = if is_blocked || !slope.is_finite() { 0.0 } else { *slope * scale };
+        }
         let step = std::mem::take(&mut self.step);
         let change: Vec<_> =
             gradient.iter().zip(&self.gradient).map(|(new, old)| new - old).collect();
         if !step.is_empty() && dot(&step, &change) > MIN_COSINE * norm(&step) * norm(&change) {
             self.pairs.push_back([step, change]);
         }
-        if self.pairs.len() > (MAX_ENTRIES / n).clamp(MIN_PAIRS, MAX_PAIRS) {
+        if self.pairs.len() > (MAX_ENTRIES / gradient.len()).clamp(MIN_PAIRS, MAX_PAIRS) {
             self.pairs.pop_front();
         }
-        self.gradient = gradient;
+        (self.gradient, self.phase) = (gradient, Phase::Done);
         // Stop at once on a plateau of a piecewise constant objective, such as an accuracy.
-        if self.iterations > 0 || scores.iter().any(|&score| loss(score) != self.loss) {
+        if self.iterations > 0 || self.gradient.iter().any(|&slope| slope != 0.0) {
             self.begin_line(coordinates);
         }
     }
@@ -161,8 +163,10 @@ impl Lbfgs {
         }
         let slope = dot(&direction, &self.gradient);
         if slope < 0.0 && slope.is_finite() {
+            let length = norm(&direction);
+            direction.iter_mut().zip(&self.scales).for_each(|(entry, scale)| *entry *= scale);
             self.phase =
-                Phase::Line(Line { direction, slope, length: 1.0, trials: Vec::new(), rounds: 0 });
+                Phase::Line(Line { direction, norm: length, slope, length: 1.0, trials: Vec::new(), rounds: 0 });
         } else {
             self.recover(coordinates);
         }
@@ -170,7 +174,7 @@ impl Lbfgs {
 
     /// After a failed line search: tries central differences, then an empty memory, then stops.
     fn recover(&mut self, coordinates: &NormalizedCoordinates) {
-        if !std::mem::replace(&mut self.is_central, true) {
+        if !std::mem::replace(&mut self.differences.is_central, true) && !self.has_gradient {
             self.phase = Phase::Gradient;
         } else if self.pairs.is_empty() {
             self.phase = Phase::Done;
@@ -202,8 +206,9 @@ impl Lbfgs {
         } else {
             let shortest = trials().min_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default();
             // Backtracking ends at the error of forward differences, or else at rounding.
-            let resolution = if self.is_central { 1e-15 } else { FORWARD_STEP };
-            (shortest.0 * norm(&line.direction) > resolution).then(|| {
+            let is_fine = self.differences.is_central || self.has_gradient;
+            let resolution = self.differences.step().powf(if is_fine { 2.5 } else { 1.0 });
+            (shortest.0 * line.norm > resolution).then(|| {
                 vertex(shortest).clamp(MIN_BACKTRACK * shortest.0, MAX_BACKTRACK * shortest.0)
             })
         };
@@ -217,18 +222,19 @@ impl Lbfgs {
         let mut end = self.position.clone();
         add_scaled(&mut end, length, &line.direction);
         coordinates.clamp(&mut end);
-        self.step = end.iter().zip(&self.position).map(|(end, start)| end - start).collect();
+        self.step = (0..end.len()).map(|i| (end[i] - self.position[i]) / self.scales[i]).collect();
         self.gains.push_front(self.loss - value);
         (self.position, self.loss, self.iterations) = (end, value, self.iterations + 1);
         self.gains.truncate(RECENT);
-        let is_done = self.iterations > max_iterations(self.position.len());
+        let is_done = self.iterations > max_iterations(self.position.len(), self.has_gradient);
         self.phase = if is_done { Phase::Done } else { Phase::Gradient };
     }
 }
 
 /// Enough for a smooth function; on a kinked one the search would crawl for ever. Tuned on BBOB.
-fn max_iterations(dimension: usize) -> usize {
-    50 + 5 * dimension.min(1000)
+fn max_iterations(dimension: usize, has_gradient: bool) -> usize {
+    // With the user's gradient an iteration takes few evaluations, so more can be afforded.
+    (50 + 5 * dimension.min(1000)) * if has_gradient { 10 } else { 1 }
 }
 
 fn norm(vector: &[f64]) -> f64 {
@@ -245,8 +251,9 @@ impl BatchSolver for Lbfgs {
     fn plan(&mut self, coordinates: &NormalizedCoordinates, _: Level, _: &mut Rng) -> usize {
         match self.phase {
             Phase::Start => 1,
+            Phase::Calibration => 2,
             Phase::Gradient => {
-                coordinates.count_up_to(Kind::Real) * (1 + usize::from(self.is_central))
+                coordinates.count_up_to(Kind::Real) * (1 + usize::from(self.differences.is_central))
             }
             Phase::Line(_) => self.width,
             Phase::Done => 0,
@@ -256,10 +263,15 @@ impl BatchSolver for Lbfgs {
     fn position(&self, index: usize, coordinates: &NormalizedCoordinates, position: &mut [f64]) {
         position.copy_from_slice(&self.position);
         match &self.phase {
+            Phase::Calibration => {
+                for (i, axis) in coordinates.axes()[..coordinates.count_up_to(Kind::Real)].iter().enumerate() {
+                    position[i] = self.differences.test_point(axis, self.variable(i), index);
+                }
+            }
             Phase::Gradient => {
                 let reals = coordinates.count_up_to(Kind::Real);
                 let (i, side) = (index % reals, index / reals);
-                position[i] += self.offset(&coordinates.axes()[i], position[i], side);
+                position[i] += self.differences.offset(&coordinates.axes()[i], self.variable(i), side);
             }
             Phase::Line(line) => {
                 add_scaled(position, line.length_at(index), &line.direction);
@@ -272,11 +284,25 @@ impl BatchSolver for Lbfgs {
     fn absorb(&mut self, scores: &[Score], coordinates: &NormalizedCoordinates, _level: Level) {
         match std::mem::replace(&mut self.phase, Phase::Done) {
             Phase::Start if loss(scores[0]).is_finite() => {
-                (self.loss, self.phase) = (loss(scores[0]), Phase::Gradient)
+                self.loss = loss(scores[0]);
+                self.phase = if self.has_gradient { Phase::Gradient } else { Phase::Calibration };
             }
-            Phase::Gradient => self.absorb_gradient(scores, coordinates),
+            Phase::Calibration => {
+                let changes = [0, 1].map(|index| loss(scores[index]) - self.loss);
+                let is_chosen = self.differences.calibrate(changes, coordinates.count_up_to(Kind::Real));
+                self.phase = if is_chosen { Phase::Gradient } else { Phase::Calibration };
+            }
+            Phase::Gradient => self.absorb_differences(scores, coordinates),
             Phase::Line(line) => self.absorb_line(line, scores, coordinates),
             Phase::Start | Phase::Done => {}
         }
+    }
+
+    fn wants_gradient(&self) -> Option<&[f64]> {
+        matches!(self.phase, Phase::Gradient).then_some(&self.position)
+    }
+
+    fn absorb_gradient(&mut self, gradient: &[f64], coordinates: &NormalizedCoordinates) {
+        self.take_slopes(gradient.iter().map(|slope| -slope).collect(), coordinates);
     }
 }

@@ -23,10 +23,9 @@ impl RestartPolicy for Multistart {
 
     fn start(&mut self, context: &mut PolicyContext) -> Option<Lbfgs> {
         let start = self.starts.take_front(1);
-        start
-            .rows()
-            .next()
-            .map(|start| Lbfgs::new(context.coordinates.normalize(start), context.batch_size))
+        let start = context.coordinates.normalize(start.rows().next()?);
+        let scales = vec![1.0; start.len()];
+        Some(Lbfgs::new(start, scales, context.batch_size, context.has_gradient))
     }
 
     fn solver(job: &mut Lbfgs) -> &mut dyn BatchSolver {

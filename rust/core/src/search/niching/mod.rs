@@ -15,10 +15,10 @@ mod starts;
 
 use elites::EliteArchive;
 use serde::{Deserialize, Serialize};
-use solvers::{Deflation, HillValleyTest, Sample, Solution, nearest};
+use solvers::{Deflation, HillValleyTest, Solution, nearest, solutions};
 
 use super::es::EvolutionStrategy;
-use super::scheduler::{BatchSolver, PolicyContext, RestartPolicy};
+use super::scheduler::{BatchSolver, PolicyContext, RestartPolicy, Sample};
 use crate::search::allocator::Allocator;
 use crate::{Score, packed};
 
@@ -46,6 +46,9 @@ const MAX_SPACING: f64 = 0.3;
 /// A climb has converged below this spread, as a share of the value range, and this radius.
 const FINAL_SPREAD: f64 = 1e-10;
 const FINAL_RADIUS: f64 = 1e-7;
+/// A climb that stalls below this radius has met roughness, of this many times its spread.
+const ROUGH_RADIUS: f64 = 1e-2;
+const ROUGH_SPREADS: f64 = 4.0;
 /// The first step size of a climb: from the user's point, after a hop (as a share of the distance
 /// to the nearest elite), and its limits after deflation.
 const USER_STEP: f64 = 0.01;
@@ -85,6 +88,8 @@ struct State {
     elites: EliteArchive,
     /// The lowest value at which a hill-valley test has met a valley.
     valley: Option<f64>,
+    /// How much values differ for no reason, as with jitter, if a climb has stalled on that.
+    roughness: f64,
     /// The lowest value among the optima that a checkpoint's record gave.
     recalled: Option<f64>,
 }
@@ -141,7 +146,7 @@ impl Niching {
 
     /// The lowest score that counts as an optimum.
     fn threshold(&self, best: Score) -> Score {
-        let tolerance = self.tolerance.unwrap_or(TOLERANCE * self.value_range(best));
+        let tolerance = self.tolerance.unwrap_or((TOLERANCE * self.value_range(best)).max(self.state.roughness));
         let value = best.value - tolerance - OPTIMUM_ROUNDING * best.value.abs().min(f64::MAX);
         // Recalled optima count until the samples have given a scale to judge them by.
         let recalled = self.state.recalled.filter(|_| self.state.median.is_none());
@@ -158,7 +163,7 @@ impl Niching {
     ) -> HillValleyTest {
         let least = if spread.is_some() { RESULT_POINTS } else { 1 };
         let local = VALLEY_SPREADS * spread.unwrap_or(f64::INFINITY);
-        let slack = (VALLEY_SHARE * self.value_range(best)).min(local);
+        let slack = (VALLEY_SHARE * self.value_range(best)).min(local).max(self.state.roughness);
         let rounding = VALLEY_ROUNDING * best.value.abs().min(f64::MAX);
         HillValleyTest::new(solution, self.segments(others, least), slack + rounding)
     }
@@ -173,16 +178,17 @@ impl Niching {
     }
 
     /// Whether a climb has converged, will fall short, or is about to find a known optimum again.
-    fn is_over(&self, climb: &EvolutionStrategy, best: Score) -> bool {
+    fn is_over(&self, climb: &EvolutionStrategy, context: &PolicyContext) -> bool {
+        let (best, radius) = (context.incumbent.score, radius(climb));
         let (threshold, spread) = (self.threshold(best), climb.spread);
-        let radius = climb.gaussian.scales().map(|scale| scale * scale).sum::<f64>().sqrt();
         let is_duplicate = radius < DUPLICATE_RADIUS * self.state.spacing.min(MAX_SPACING) && {
             let near = nearest(&climb.best_position, self.state.elites.at_least(threshold), 1);
             near.iter().any(|(distance, elite)| *distance < radius && elite.score > climb.best)
         };
         // In a box far wider than its hills the value range is vast, so the radius must shrink too.
         let is_level = spread > 0.0 && spread < FINAL_SPREAD * self.value_range(best);
-        is_duplicate || (is_level && radius < FINAL_RADIUS) || climb.cannot_reach(threshold)
+        let is_narrow = || radius < FINAL_RADIUS * context.coordinates.telling_share();
+        is_duplicate || (is_level && is_narrow()) || climb.cannot_reach(threshold)
     }
 
     /// Archives a tested result, and rewards its kind of start if it is a new optimum.
@@ -198,6 +204,10 @@ impl Niching {
             self.allocator.reward(start as usize, CREDIT * SHARES[start as usize]);
         }
     }
+}
+
+fn radius(climb: &EvolutionStrategy) -> f64 {
+    climb.gaussian.scales().map(|scale| scale * scale).sum::<f64>().sqrt()
 }
 
 /// A CMA-ES run whose population is the usual one, doubled `doublings` times.
@@ -250,9 +260,13 @@ impl RestartPolicy for Niching {
         self.allocator.charge(job.start as usize, spent);
         self.state.fruitless_evaluations += if job.start == Start::Seed { spent } else { 0 };
         job.stage = match &job.stage {
-            Stage::Climbing(climb) if spent == 0 || self.is_over(climb, best) => {
+            Stage::Climbing(climb) if spent == 0 || self.is_over(climb, context) => {
                 if climb.best.value.is_nan() {
                     return false;
+                }
+                let spread = ROUGH_SPREADS * climb.spread;
+                if spent == 0 && radius(climb) < ROUGH_RADIUS && best.value - climb.best.value < spread {
+                    self.state.roughness = spread;
                 }
                 let result = Solution { position: climb.best_position.clone(), score: climb.best };
                 let test = self.test(result, Vec::new(), Some(climb.spread), best);
@@ -268,7 +282,7 @@ impl RestartPolicy for Niching {
             }
             _ if spent > 0 => return true,
             Stage::Hopping(sample) => {
-                let Some(hop) = sample.solutions().max_by_key(|s| s.score) else {
+                let Some(hop) = solutions(sample).max_by_key(|s| s.score) else {
                     return false;
                 };
                 let distance = nearest(&hop.position, self.state.elites.all(), 1)[0].0;
@@ -280,7 +294,7 @@ impl RestartPolicy for Niching {
                 climbing(test.solution.position.clone(), *step, 0, context)
             }
             Stage::Sampling(sample) => {
-                self.state.samples.extend(sample.solutions());
+                self.state.samples.extend(solutions(sample));
                 return false;
             }
             Stage::Comparing(test, seen) => {

@@ -1,10 +1,10 @@
 //! Seeding: each epoch samples the box twice as densely as the last, and its best samples are
 //! screened by hill-valley tests, so that a hill is climbed only once.
 
-use super::solvers::{Sample, nearest};
+use super::solvers::nearest;
 use super::{Niching, Stage};
 use crate::numeric::random::Draw;
-use crate::search::scheduler::PolicyContext;
+use crate::search::scheduler::{PolicyContext, Sample};
 
 /// The number of points in one sampling job.
 pub const SAMPLE_SIZE: usize = 64;

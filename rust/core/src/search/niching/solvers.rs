@@ -1,15 +1,14 @@
-//! Niching's batch solvers besides CMA-ES: plain samples, hill-valley tests, and deflation.
+//! Niching's batch solvers besides CMA-ES: hill-valley tests, and deflation.
 
 use fearless_simd::Level;
 use serde::{Deserialize, Serialize};
 
-use crate::evaluation::Population;
 use crate::numeric::matrix::squared_distance;
 use crate::numeric::random::Rng;
 use crate::search::es::EvolutionStrategy;
-use crate::search::scheduler::BatchSolver;
+use crate::search::scheduler::{BatchSolver, Sample};
 use crate::space::NormalizedCoordinates;
-use crate::{Points, Score};
+use crate::Score;
 
 /// A test's first point lies this far along its segment: near the middle, but off any lattice.
 const FIRST_TEST_POINT: f64 = 0.47;
@@ -43,33 +42,8 @@ pub fn nearest<'a>(
     nearest.into_iter().map(|(distance, solution)| (distance.sqrt(), solution)).collect()
 }
 
-/// Positions that are evaluated in a single round.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Sample(pub Population<f64>);
-
-impl Sample {
-    pub fn new(positions: Vec<f64>, dimension: usize) -> Self {
-        Self(Population { points: Points::from_genes(positions, dimension), scores: Vec::new() })
-    }
-
-    pub fn solutions(&self) -> impl Iterator<Item = Solution> {
-        let rows = self.0.points.rows().zip(&self.0.scores);
-        rows.map(|(row, &score)| Solution { position: row.to_vec(), score })
-    }
-}
-
-impl BatchSolver for Sample {
-    fn plan(&mut self, _: &NormalizedCoordinates, _: Level, _: &mut Rng) -> usize {
-        self.0.points.len() - self.0.scores.len()
-    }
-
-    fn position(&self, index: usize, _: &NormalizedCoordinates, position: &mut [f64]) {
-        position.copy_from_slice(self.0.points.row(index));
-    }
-
-    fn absorb(&mut self, scores: &[Score], _: &NormalizedCoordinates, _: Level) {
-        self.0.scores.extend(scores);
-    }
+pub fn solutions(sample: &Sample) -> impl Iterator<Item = Solution> {
+    sample.0.members().map(|(row, score)| Solution { position: row.to_vec(), score })
 }
 
 /// Tests whether a solution shares a hill with any of its neighbours: it does if no point between

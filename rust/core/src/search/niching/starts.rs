@@ -1,9 +1,9 @@
 //! The kinds of start that build on the elite archive; `Start` says what each is for.
 
-use super::solvers::{Deflation, Sample, nearest};
+use super::solvers::{Deflation, nearest};
 use super::{Niching, Stage, climb, climbing};
 use crate::numeric::random::Draw;
-use crate::search::scheduler::{PolicyContext, RestartPolicy};
+use crate::search::scheduler::{PolicyContext, RestartPolicy, Sample};
 
 /// A pair is the top of a log-uniform range, and its bottom over its top. A revisit's offset is
 /// relative to the distance to the nearest optimum, and its step size to that offset.
@@ -71,7 +71,10 @@ impl Niching {
     pub(super) fn near_optimum(&self, context: &mut PolicyContext) -> Option<Stage> {
         let optima = self.optima(context.incumbent.score);
         let (centre, _) = optima.get((context.rng.uniform() * optima.len() as f64) as usize)?;
-        let width = log_uniform(NEAR_WIDTH, self.state.spacing, context);
+        // In an over-wide box, half of the searches are on the scale that may be all that matters.
+        let share = context.coordinates.telling_share();
+        let unit = if share < 1.0 && context.rng.below(2) == 0 { share } else { self.state.spacing };
+        let width = log_uniform(NEAR_WIDTH, unit, context);
         Some(climbing(beside(centre, NEAR_OFFSET * width, context), NEAR_STEP * width, 0, context))
     }
 }

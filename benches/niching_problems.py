@@ -1,38 +1,11 @@
-"""The BBOB and CEC 2013 niching suites, and how runs on them are scored."""
-
-import contextlib
+"""The CEC 2013 niching suite, and how runs on it are scored."""
 
 import ioh
 import numpy as np
 import popem
 
-TARGETS = np.logspace(2, -8, 51)
 ACCURACIES = np.logspace(-1, -5, 5)
 NICHING_BUDGETS = [50_000] * 5 + [200_000] * 2 + [400_000] * 2 + [200_000] * 4 + [400_000] * 7
-
-
-class Finished(Exception):
-    pass
-
-
-def bbob_shares(solve, function, instance, n, budgets):
-    """The share of targets that `solve(objective, n, budget, seed)` reaches within each budget."""
-    problem, values = ioh.get_problem(function, instance, n, ioh.ProblemClass.BBOB), []
-    optimum = problem.optimum.y
-
-    def objective(x):
-        values.append(value := problem(x))
-        if value - optimum <= TARGETS[-1] or len(values) >= budgets[-1]:
-            raise Finished
-        return value
-
-    with contextlib.suppress(Finished):
-        solve(objective, n, budgets[-1], 100 * instance + function)
-    return [np.mean(min(values[:budget]) - optimum <= TARGETS) for budget in budgets]
-
-
-def default(objective, n, budget, seed):
-    popem.minimize(objective, popem.Reals(n, lower=-5, upper=5), max_evals=budget, seed=seed)
 
 
 def niching_scores(number, seed):

@@ -1,0 +1,130 @@
+//! Descents, which take a point to the bottom of its basin by the best solver that can be afforded,
+//! and the rules for when any solver is given up.
+
+use serde::{Deserialize, Serialize};
+
+use crate::search::differential::DifferentialEvolution;
+use crate::search::es::EvolutionStrategy;
+use crate::search::local::brent_step::BrentStep;
+use crate::search::local::coordinate_search::CoordinateSearch;
+use crate::search::local::lbfgs::Lbfgs;
+use crate::search::local::subspace::SubspaceDescent;
+use crate::search::local::trust_region::TrustRegion;
+use crate::search::scheduler::{BatchSolver, PolicyContext, Sample};
+use crate::space::Kind;
+
+/// With more variables than this, a surrogate takes too long to fit and too many trials to learn.
+pub const MAX_FOR_SURROGATES: usize = 40;
+/// CMA-ES is given up once its values vary by less than this many times the noise.
+const MIN_SPREAD_IN_NOISE: f64 = 0.0001;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Solver {
+    Sample(Sample),
+    TrustRegion(Box<TrustRegion>),
+    Lbfgs(Box<Lbfgs>),
+    Subspace(Box<SubspaceDescent>),
+    BrentStep(Box<BrentStep>),
+    CoordinateSearch(Box<CoordinateSearch>),
+    Cma(Box<EvolutionStrategy>),
+    Evolution(Box<DifferentialEvolution>),
+}
+
+impl Solver {
+    pub fn as_dyn(&mut self) -> &mut dyn BatchSolver {
+        match self {
+            Self::Sample(solver) => solver,
+            Self::TrustRegion(solver) => solver.as_mut(),
+            Self::Lbfgs(solver) => solver.as_mut(),
+            Self::Subspace(solver) => solver.as_mut(),
+            Self::BrentStep(solver) => solver.as_mut(),
+            Self::CoordinateSearch(solver) => solver.as_mut(),
+            Self::Cma(solver) => solver.as_mut(),
+            Self::Evolution(solver) => solver.as_mut(),
+        }
+    }
+
+    pub fn coordinate_search(start: Vec<f64>, context: &mut PolicyContext) -> Self {
+        Self::CoordinateSearch(CoordinateSearch::new(start, context.coordinates, context.rng).into())
+    }
+
+    fn lbfgs(start: Vec<f64>, scales: Vec<f64>, context: &PolicyContext) -> Self {
+        Self::Lbfgs(Lbfgs::new(start, scales, context.batch_size, context.has_gradient).into())
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Descents {
+    /// The seconds left for fitting surrogates. They are estimated from sizes, and never measured,
+    /// so that a seed gives one result.
+    pub allowance: f64,
+}
+
+impl Descents {
+    /// `scales` are the sizes of the variables, if they are not those of the starting box.
+    pub fn start(&self, start: Vec<f64>, scales: Option<Vec<f64>>, context: &mut PolicyContext) -> Solver {
+        let reals = context.coordinates.count_up_to(Kind::Real);
+        let is_plain = scales.is_none();
+        let scales = scales.unwrap_or_else(|| vec![1.0; start.len()]);
+        match reals {
+            0 => Solver::coordinate_search(start, context),
+            _ if context.has_gradient => Solver::lbfgs(start, scales, context),
+            ..=MAX_FOR_SURROGATES if self.allowance > 0.0 => {
+                Solver::TrustRegion(TrustRegion::new(start, &scales, context).into())
+            }
+            _ if reals > MAX_FOR_SURROGATES && is_plain => {
+                Solver::Subspace(SubspaceDescent::new(start, context.batch_size).into())
+            }
+            _ => Solver::lbfgs(start, scales, context),
+        }
+    }
+
+    /// Looks at a solver after a round, and puts any that follows it in its place. Returns whether
+    /// the job goes on. A patient job is not given up for trailing the incumbent.
+    pub fn review(&mut self, solver: &mut Solver, spent: usize, is_patient: bool, context: &mut PolicyContext) -> bool {
+        let best = context.incumbent.score;
+        let trails = match solver {
+            Solver::TrustRegion(own) => {
+                self.allowance -= std::mem::take(&mut own.cost);
+                own.update(context);
+                if self.allowance <= 0.0 && spent > 0 {
+                    *solver = Solver::lbfgs(own.centre.clone(), own.shape(), context);
+                    return true;
+                }
+                own.cannot_reach(best)
+            }
+            Solver::Subspace(own) => {
+                own.noise = context.noise;
+                false
+            }
+            Solver::Sample(_) => return false,
+            Solver::Lbfgs(own) => own.cannot_reach(best),
+            Solver::Cma(own) => own.cannot_reach(best) || own.spread < MIN_SPREAD_IN_NOISE * context.noise,
+            Solver::Evolution(own) => own.cannot_reach(best),
+            Solver::BrentStep(_) | Solver::CoordinateSearch(_) => false,
+        };
+        if spent > 0 && (is_patient || !trails) {
+            return true;
+        }
+        self.successor(solver, context).map(|next| *solver = next).is_some()
+    }
+
+    /// In a mixed space, a descent takes turns between the reals and the whole numbers.
+    fn successor(&self, ended: &Solver, context: &mut PolicyContext) -> Option<Solver> {
+        let end = match ended {
+            Solver::Subspace(own) if context.noise == 0.0 => {
+                return Some(Solver::lbfgs(own.position.clone(), vec![1.0; own.position.len()], context));
+            }
+            Solver::CoordinateSearch(own) if own.has_improved => {
+                return Some(self.start(own.position.clone(), None, context));
+            }
+            Solver::TrustRegion(own) => &own.centre,
+            Solver::Lbfgs(own) => &own.position,
+            Solver::Subspace(own) => &own.position,
+            Solver::Cma(own) => &own.best_position,
+            Solver::Evolution(own) => own.members.points.row(0),
+            Solver::Sample(_) | Solver::BrentStep(_) | Solver::CoordinateSearch(_) => return None,
+        };
+        context.coordinates.is_mixed().then(|| Solver::coordinate_search(end.to_vec(), context))
+    }
+}

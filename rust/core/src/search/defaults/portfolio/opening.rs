@@ -1,0 +1,184 @@
+//! The opening, which is all that a small budget sees.
+//!
+//! On reals, a descent goes first. If it ends early, Bayesian optimization looks for a better basin.
+//! Then Brent-STEP searches each axis globally, if the variables are separable; a long descent
+//! pauses for it. In a mixed space, Bayesian optimization goes first, as it changes every kind of
+//! variable. While all values are equal, the points are random.
+
+use serde::{Deserialize, Serialize};
+
+use super::descent::{Descents, MAX_FOR_SURROGATES, Solver};
+use super::{has_gained, scales};
+use crate::Score;
+use crate::numeric::random::Draw;
+use crate::search::bayesian::Bayesian;
+use crate::search::local::brent_step::BrentStep;
+use crate::search::local::trust_region::TrustRegion;
+use crate::search::scheduler::{PolicyContext, Sample};
+
+/// These were tuned on `benches/tuning_families.py`. The points that Bayesian optimization gets in a
+/// mixed space, and for each variable of a real one.
+const MIXED_PROPOSALS: usize = 300;
+const PROPOSALS_A_REAL: usize = 10;
+/// On reals, the Gaussian process keeps only the best of trials that lie this close together.
+const SEPARATION: f64 = 0.03;
+/// A descent from a later find starts on this share of the usual scale.
+const LATER_SCALE: f64 = 0.3;
+/// Brent-STEP waits for the descent's end, or for this many evaluations for each variable.
+const AXES_WAIT: usize = 25;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Opening {
+    stage: Stage,
+    bayesian: Bayesian,
+    /// The points that Bayesian optimization may still propose, and how far apart its trials are.
+    proposals_left: usize,
+    separation: f64,
+    /// The descent, while the lead runs Brent-STEP.
+    paused: Option<Box<TrustRegion>>,
+    /// The best score at the end of the last descent, and whether one is under way.
+    descended: Option<Score>,
+    is_descending: bool,
+    has_searched_axes: bool,
+    evaluations: usize,
+    first_score: Score,
+    has_varied: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+enum Stage {
+    #[default]
+    Waiting,
+    Running,
+    Over,
+}
+
+impl Opening {
+    pub fn is_flat(&self) -> bool {
+        !self.has_varied
+    }
+
+    #[inline]
+    pub fn observe(&mut self, position: impl FnOnce() -> Vec<f64>, score: Score) {
+        if self.stage == Stage::Over {
+            return;
+        }
+        self.first_score = if self.evaluations == 0 { score } else { self.first_score };
+        self.has_varied |= score != self.first_score;
+        self.evaluations += 1;
+        if self.stage == Stage::Waiting || self.proposals_left > 0 {
+            let position = position();
+            if position.len() <= MAX_FOR_SURROGATES {
+                self.bayesian.add(&position, score, self.separation);
+            }
+        }
+    }
+
+    pub fn withdraw(&mut self, sample: &Sample) {
+        self.bayesian.withdraw(sample);
+    }
+
+    /// The lead's first solver, unless it has begun.
+    pub fn begin(&mut self, descents: &mut Descents, context: &mut PolicyContext) -> Option<Solver> {
+        if self.stage != Stage::Waiting {
+            return None;
+        }
+        self.stage = Stage::Running;
+        let (dimension, is_mixed) = (context.coordinates.dimension(), context.coordinates.is_mixed());
+        (self.proposals_left, self.separation) = match is_mixed {
+            _ if dimension > MAX_FOR_SURROGATES || context.has_gradient => (0, 0.0),
+            true => (MIXED_PROPOSALS, 0.0),
+            false => (PROPOSALS_A_REAL * dimension, SEPARATION),
+        };
+        self.has_searched_axes = is_mixed;
+        if !is_mixed {
+            return Some(self.descend(descents, context));
+        }
+        let proposals = self.propose(context.width(), descents, context);
+        proposals.or_else(|| Some(Solver::coordinate_search(context.best_position(), context)))
+    }
+
+    pub fn propose(&mut self, count: usize, descents: &mut Descents, context: &mut PolicyContext) -> Option<Solver> {
+        if self.proposals_left == 0 || descents.allowance <= 0.0 {
+            self.proposals_left = 0;
+            return None;
+        }
+        let sample = self.bayesian.propose(count, context.coordinates, context.rng);
+        self.proposals_left = self.proposals_left.saturating_sub(sample.0.points.len());
+        descents.allowance -= std::mem::take(&mut self.bayesian.cost);
+        Some(Solver::Sample(sample))
+    }
+
+    fn descend(&mut self, descents: &Descents, context: &mut PolicyContext) -> Solver {
+        let (start, is_first) = (context.best_position(), self.descended.is_none());
+        let scales = (!is_first).then(|| vec![LATER_SCALE; start.len()]);
+        self.is_descending = true;
+        descents.start(start, scales, context)
+    }
+
+    /// Looks at the lead after a round, and may give it another solver. Returns whether it goes on.
+    pub fn review(&mut self, solver: &mut Solver, goes_on: bool, descents: &mut Descents, context: &mut PolicyContext) -> bool {
+        match solver {
+            Solver::TrustRegion(region) if goes_on => {
+                if !region.follow(context.incumbent) {
+                    self.descended = Some(region.score);
+                } else if !self.has_searched_axes && self.has_waited(context) {
+                    self.paused = Some(region.clone());
+                } else {
+                    return true;
+                }
+            }
+            _ if goes_on => return true,
+            _ if self.is_descending => self.descended = Some(context.incumbent.score),
+            _ => {}
+        }
+        self.is_descending = false;
+        let next = self.next(descents, context);
+        if next.is_none() {
+            *self = Self { stage: Stage::Over, has_varied: true, ..Self::default() };
+        }
+        next.map(|next| *solver = next).is_some()
+    }
+
+    fn has_waited(&self, context: &PolicyContext) -> bool {
+        self.evaluations >= AXES_WAIT * context.coordinates.dimension() * context.width().isqrt()
+    }
+
+    /// The lead's next solver, or `None` at the end of the opening.
+    fn next(&mut self, descents: &mut Descents, context: &mut PolicyContext) -> Option<Solver> {
+        if self.is_flat() {
+            return Some(random_points(context));
+        }
+        if let Some(mut region) = self.paused.take_if(|_| self.has_searched_axes) {
+            if region.follow(context.incumbent) {
+                self.is_descending = true;
+                return Some(Solver::TrustRegion(region));
+            }
+            self.descended = Some(region.score);
+        }
+        let is_descent_due = self.paused.is_none() && self.descended.is_none_or(|end| has_gained(end, context));
+        if (context.coordinates.is_mixed() || !is_descent_due && !self.has_waited(context))
+            && let Some(proposals) = self.propose(context.width(), descents, context)
+        {
+            return Some(proposals);
+        }
+        if is_descent_due {
+            return Some(self.descend(descents, context));
+        }
+        let is_due = !std::mem::replace(&mut self.has_searched_axes, true);
+        is_due.then(|| Solver::BrentStep(BrentStep::new(context.best_position(), context.noise).into()))
+    }
+}
+
+/// A batch of uniform points. Where the box says little of the scales, half are on other scales.
+fn random_points(context: &mut PolicyContext) -> Solver {
+    let (best, mut positions) = (context.best_position(), Vec::new());
+    let is_open = scales::are_open(&best, context.coordinates);
+    for _ in 0..context.width() {
+        positions.extend(match is_open && context.rng.below(2) == 0 {
+            true => scales::rescaled(&best, context.coordinates, context.rng).0,
+            false => context.coordinates.random(0.0, context.rng),
+        });
+    }
+    Solver::Sample(Sample::new(positions, best.len()))
+}

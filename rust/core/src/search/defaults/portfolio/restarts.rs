@@ -1,0 +1,141 @@
+//! The restarts that follow the opening. The kinds share the evaluations, and whichever has lately
+//! improved on the best gets more. The constants were tuned on `benches/tuning_families.py`, and
+//! those of CMA-ES on other instances of BBOB than the benchmarks use.
+
+use serde::{Deserialize, Serialize};
+
+use super::descent::{Descents, Solver};
+use super::scales;
+use crate::numeric::random::Draw;
+use crate::search::allocator::Allocator;
+use crate::search::differential::DifferentialEvolution;
+use crate::search::es::EvolutionStrategy;
+use crate::search::scheduler::PolicyContext;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Restart {
+    /// A descent from a point on other scales, where the bounds leave those open.
+    Rescale,
+    /// CMA-ES with a growing population, for global structure.
+    Wide,
+    /// CMA-ES with a small step, for local structure (Hansen's BIPOP).
+    Narrow,
+    /// A descent from a random point, for many smooth basins.
+    Descent,
+    /// A descent from the best point with one variable drawn afresh, for loosely coupled variables.
+    Kick,
+    /// Differential evolution, for basins that no one Gaussian covers.
+    Evolution,
+}
+
+use Restart::{Descent, Evolution, Kick, Narrow, Rescale, Wide};
+
+const RESTARTS: [Restart; 6] = [Rescale, Wide, Narrow, Descent, Kick, Evolution];
+/// Each kind's share of the evaluations. The first is divided by the number of variables, as the
+/// chance of hitting all their scales falls fast.
+const RESCALE_SHARE: f64 = 4.0;
+const WIDE_SHARE: f64 = 0.6;
+const NARROW_SHARE: f64 = 0.1;
+const DESCENT_SHARE: f64 = 0.1;
+const KICK_SHARE: f64 = 0.05;
+const EVOLUTION_SHARE: f64 = 0.25;
+/// A restart that really improves on the best halves all credit, and earns this much.
+const CREDIT_MEMORY: f64 = 0.5;
+const CREDIT: f64 = 0.25;
+/// The first wide run has this many times the usual population, and each later one this many times
+/// the last one's, until a generation would take this many numbers.
+const FIRST_POPULATION: f64 = 2.5;
+const GROWTH: f64 = 2.3;
+const MAX_ENTRIES: usize = 1 << 19;
+/// First steps, as shares of the range. A narrow run's is log-uniform over two decades.
+const WIDE_STEP: f64 = 0.12;
+const MAX_NARROW_STEP: f64 = 0.2;
+const NARROW_STEP_RANGE: f64 = 0.01;
+/// Starts keep this share of the range away from each bound.
+const MARGIN: f64 = 0.1;
+/// Differential evolution runs for this many evaluations a variable, or as long as all its runs did.
+const EVOLUTION_LENGTH: usize = 300;
+/// Where the scales are open, "converged" takes this many rescaled descents in a row with no gain.
+const FRUITLESS_RESCALES: usize = 100;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Restarts {
+    allocator: Option<Allocator>,
+    /// The restarts of each kind that are under way.
+    running: [usize; RESTARTS.len()],
+    wide_runs: i32,
+    are_scales_open: bool,
+    fruitless_rescales: usize,
+}
+
+impl Restarts {
+    /// Whether enough has been tried for a lack of progress to mean convergence.
+    pub fn is_settled(&self) -> bool {
+        self.allocator.is_some() && (!self.are_scales_open || self.fruitless_rescales >= FRUITLESS_RESCALES)
+    }
+
+    pub fn charge(&mut self, restart: Restart, spent: usize) {
+        self.allocator.iter_mut().for_each(|allocator| allocator.charge(restart as usize, spent));
+    }
+
+    pub fn end(&mut self, restart: Restart, has_gained: bool) {
+        self.running[restart as usize] -= 1;
+        self.fruitless_rescales += usize::from(restart == Rescale);
+        if let Some(allocator) = self.allocator.as_mut().filter(|_| has_gained) {
+            allocator.reward(restart as usize, CREDIT);
+            self.fruitless_rescales = 0;
+        }
+    }
+
+    pub fn start(&mut self, descents: &Descents, context: &mut PolicyContext) -> Option<(Restart, Solver)> {
+        let (best, coordinates) = (context.best_position(), context.coordinates);
+        let rescale_share = RESCALE_SHARE / best.len() as f64;
+        let shares = [rescale_share, WIDE_SHARE, NARROW_SHARE, DESCENT_SHARE, KICK_SHARE, EVOLUTION_SHARE];
+        let allocator = self.allocator.get_or_insert_with(|| Allocator::new(&shares, CREDIT_MEMORY));
+        self.are_scales_open = scales::are_open(&best, coordinates);
+        let arms = allocator.order().into_iter().filter(|&arm| shares[arm] > 0.0 && (RESTARTS[arm] != Rescale || self.are_scales_open));
+        // Jobs that run side by side are of different kinds, as far as possible.
+        let arm = arms.min_by_key(|&arm| self.running[arm])?;
+        self.running[arm] += 1;
+        let solver = match RESTARTS[arm] {
+            Rescale => {
+                let (start, scales) = scales::rescaled(&best, coordinates, context.rng);
+                descents.start(start, Some(scales), context)
+            }
+            Descent => descents.start(coordinates.random(MARGIN, context.rng), None, context),
+            Kick => {
+                let (mut start, axis) = (best, context.rng.below(coordinates.dimension()));
+                start[axis] = coordinates.random(0.0, context.rng)[axis];
+                descents.start(start, None, context)
+            }
+            Evolution => {
+                let length = (EVOLUTION_LENGTH * best.len()).max(allocator.spent(arm) as usize);
+                Solver::Evolution(DifferentialEvolution::new(length, None, coordinates, context.rng).into())
+            }
+            kind @ (Wide | Narrow) => self.cma(kind == Wide, best, context),
+        };
+        Some((RESTARTS[arm], solver))
+    }
+
+    fn cma(&mut self, is_wide: bool, best: Vec<f64>, context: &mut PolicyContext) -> Solver {
+        let PolicyContext { coordinates, rng, batch_size, .. } = context;
+        let usual = EvolutionStrategy::usual_population(coordinates.dimension());
+        let widest = ((FIRST_POPULATION * usual as f64 * GROWTH.powi(self.wide_runs)) as usize)
+            .min(MAX_ENTRIES / coordinates.dimension())
+            .max(usual);
+        let anywhere = coordinates.random(MARGIN, rng);
+        let (mean, sigma, population) = if is_wide {
+            self.wide_runs += 1;
+            (if self.wide_runs == 1 { best } else { anywhere }, WIDE_STEP, widest as f64)
+        } else {
+            // As in BIPOP, it lies between the usual one and half of the widest.
+            let population = usual as f64 * (0.5 * widest as f64 / usual as f64).max(1.0).powf(rng.uniform().powi(2));
+            let mean = if rng.below(2) == 0 { best } else { anywhere };
+            (mean, MAX_NARROW_STEP * NARROW_STEP_RANGE.powf(rng.uniform()), population)
+        };
+        // A population of whole batches leaves no part of a batch to a less promising job.
+        let population = (population as usize).next_multiple_of(*batch_size);
+        let population = population.min((MAX_ENTRIES / coordinates.dimension()).max(usual));
+        Solver::Cma(EvolutionStrategy::cma(mean, sigma, population, coordinates).into())
+    }
+}

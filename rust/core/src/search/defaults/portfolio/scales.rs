@@ -1,0 +1,45 @@
+//! Starts on other scales, for variables whose bounds say little of their size. A fit may need a rate
+//! of 5,000 and an amplitude of 1e-6, and be flat everywhere else.
+//!
+//! A variable's size is its distance from its *anchor*, the allowed value that is nearest to zero.
+
+use crate::numeric::random::{Draw, Rng};
+use crate::space::{Axis, Kind, NormalizedCoordinates};
+
+/// These are rules of thumb. A range says little if the best point's size is below this share of it.
+const TINY: f64 = 1e-3;
+/// A new size is log-normal around a known one, with a spread of up to this many decades.
+const DECADES: f64 = 4.0;
+/// The chances that a variable keeps its value, and that a new value changes its side of the anchor.
+const KEEP_RATE: f64 = 0.3;
+const FLIP_RATE: f64 = 0.3;
+
+/// Whether any real variable may matter on a scale that uniform points do not meet.
+pub fn are_open(best: &[f64], coordinates: &NormalizedCoordinates) -> bool {
+    coordinates.axes().iter().zip(best).filter(|(axis, _)| axis.kind() == Kind::Real).any(|(axis, x)| {
+        let size = (x - axis.clamp(0.0)).abs();
+        !axis.is_bounded() || axis.telling_share() < 1.0 || size > 0.0 && size < TINY
+    })
+}
+
+/// A start with random sizes, and the scale of each of its variables.
+pub fn rescaled(best: &[f64], coordinates: &NormalizedCoordinates, rng: &mut Rng) -> (Vec<f64>, Vec<f64>) {
+    let (is_near_best, decades) = (rng.below(2) == 0, DECADES * rng.uniform());
+    let draw = |(axis, &x): (&Axis, &f64)| {
+        if axis.kind() != Kind::Real {
+            return (x, 1.0);
+        }
+        let (anchor, is_kept) = (axis.clamp(0.0), is_near_best && rng.uniform() < KEEP_RATE);
+        let known = match is_near_best && x != anchor && (is_kept || rng.below(2) == 0) {
+            true => x - anchor,
+            false => axis.usual_size().copysign(axis.origin + 0.5 - anchor),
+        };
+        let sign = if rng.uniform() < FLIP_RATE { -1.0 } else { 1.0 };
+        let offset = if is_kept { known } else { sign * known * 10_f64.powf(decades * rng.normal()) };
+        let inside = [anchor + offset, anchor - offset].into_iter().find(|&x| axis.clamp(x) == x);
+        let x = inside.unwrap_or_else(|| axis.clamp(axis.origin + rng.uniform()));
+        let scale = (2.0 * (x - anchor).abs()).max(f64::EPSILON * anchor.abs());
+        (x, if axis.is_bounded() { scale.min(1.0) } else { scale })
+    };
+    coordinates.axes().iter().zip(best).map(draw).unzip()
+}

@@ -1,0 +1,261 @@
+//! A local quadratic model, fitted by Bayesian regression to points around a centre.
+//!
+//! The constant, the gradient and the size of the previous Hessian are free, and the Hessian's
+//! change is as small as the data allow, as in Powell's NEWUOA. Unlike his model, this one expects
+//! errors: noise at every point, and higher-order terms that grow with the distance. It therefore
+//! interpolates exact values nearby, averages rough ones, and discounts distant ones.
+
+use faer::linalg::solvers::{DenseSolveCore, Llt, Solve};
+use faer::{Col, Mat, Side};
+use serde::{Deserialize, Serialize};
+
+use super::Warping;
+use crate::numeric::random::{Draw, Rng};
+
+/// These were tuned on `benches/tuning_families.py`. First come the variances that a run starts
+/// with, relative to that of the Hessian's change.
+const LEAST_NOISE: f64 = 1e-9;
+const FIRST_REMAINDER: f64 = 0.057;
+const FIRST_MISFIT: f64 = 0.0049;
+const FIRST_MISFIT_POWER: f64 = 3.0;
+const FIRST_DIAGONAL: f64 = 5400.0;
+/// The limits on those variances, which keep the fit well conditioned, and on the power.
+const VARIANCES: [f64; 2] = [1e-13, 1e5];
+const POWERS: [f64; 2] = [1.0, 6.0];
+/// The remainder is a cubic, and a quartic with this share of its variance.
+const QUARTIC_SHARE: f64 = 0.79;
+/// The Hessian may change more along an axis that curves more, by this power of the curvature, which
+/// counts as at least this share of the largest.
+const CHANGE_POWER: f64 = 0.5;
+const CHANGE_FLOOR: f64 = 0.0073;
+/// Assumptions adapt once there are this many more points than free terms.
+const MIN_FREEDOM: usize = 2;
+/// A fit tries this many warpings, of which the first few are drawn afresh. One that is not the
+/// identity has to lower the deviance by the penalty.
+const WARPINGS: usize = 8;
+const FRESH_WARPINGS: usize = 3;
+const WARPING_PENALTY: f64 = 3.1;
+/// It then tries this many other sets of variances, each a log-normal factor away in some.
+const VARIATIONS: usize = 3;
+const VARIANCE_SPREAD: f64 = 1.3;
+
+/// What the model assumes of the data. Variances are relative to that of the Hessian's change.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Assumptions {
+    /// The noise adapts only once repeats have shown some. Ripples would pass for it, and the search
+    /// would stop short of their floor.
+    pub is_noisy: bool,
+    noise: f64,
+    /// The variance of smooth terms of higher order, at a distance of 1.
+    remainder: f64,
+    /// That of each point's own error, which grows with a power of the squared distance.
+    misfit: f64,
+    misfit_power: f64,
+    /// That of each variable's own curvature. It is large where the variables hardly interact.
+    diagonal: f64,
+    pub warping: Warping,
+}
+
+impl Default for Assumptions {
+    fn default() -> Self {
+        Self {
+            is_noisy: false,
+            noise: LEAST_NOISE,
+            remainder: FIRST_REMAINDER,
+            misfit: FIRST_MISFIT,
+            misfit_power: FIRST_MISFIT_POWER,
+            diagonal: FIRST_DIAGONAL,
+            warping: Warping::IDENTITY,
+        }
+    }
+}
+
+impl Assumptions {
+    fn varied(mut self, rng: &mut Rng) -> Self {
+        let factor = (VARIANCE_SPREAD * rng.normal()).exp();
+        let scale = |variance: &mut f64| *variance = (*variance * factor).clamp(VARIANCES[0], VARIANCES[1]);
+        match rng.below(if self.is_noisy { 7 } else { 5 }) {
+            0 => scale(&mut self.remainder),
+            1 => scale(&mut self.misfit),
+            2 => scale(&mut self.diagonal),
+            3 => [&mut self.remainder, &mut self.misfit].into_iter().for_each(scale),
+            4 => self.misfit_power = (self.misfit_power + rng.normal()).clamp(POWERS[0], POWERS[1]),
+            5 => scale(&mut self.noise),
+            // The likelihood is flat while the noise is far too small, so steps would not find it.
+            _ => self.noise = 10.0 * LEAST_NOISE.powf(rng.uniform().powi(2)),
+        }
+        self
+    }
+}
+
+/// The model `constant + gradient' z + z' hessian z / 2` of the warped gaps.
+pub struct Quadratic {
+    pub gradient: Col<f64>,
+    pub hessian: Mat<f64>,
+    pub gradient_covariance: Mat<f64>,
+    /// Each point's warped gap with the noise taken out, and the noise's standard deviation.
+    pub denoised: Vec<f64>,
+    pub noise: f64,
+}
+
+/// Points, one a row, with what every fit to them needs.
+pub struct Design {
+    /// The points times `weights`, which say how freely the Hessian changes along each axis.
+    weighted: Mat<f64>,
+    weights: Col<f64>,
+    products: Mat<f64>,
+    /// The map from a point to the user's variables, the squares of those, and their products.
+    to_variables: Mat<f64>,
+    squares: Mat<f64>,
+    square_products: Mat<f64>,
+    /// The terms whose coefficients are free: the variables, the previous Hessian's, and 1.
+    free_terms: Mat<f64>,
+    curvatures: Vec<f64>,
+}
+
+/// Generalized least squares under one set of variances.
+struct Regression {
+    covariance: Llt<f64>,
+    /// The free terms, whitened by the covariance, and their normal equations.
+    terms: Mat<f64>,
+    normal: Llt<f64>,
+    log_determinant: f64,
+}
+
+/// Data that a regression has explained, and twice their negative log-likelihood.
+struct Explanation {
+    values: Col<f64>,
+    coefficients: Col<f64>,
+    residuals: Col<f64>,
+    deviance: f64,
+}
+
+impl Design {
+    /// `curvatures` is the diagonal of the previous Hessian, at any scale.
+    pub fn new(points: Mat<f64>, curvatures: &[f64], to_variables: Mat<f64>) -> Self {
+        let (n, largest) = (points.ncols(), curvatures.iter().fold(1e-300, |a, b| b.abs().max(a)));
+        let curvatures: Vec<_> = curvatures.iter().map(|entry| entry / largest).collect();
+        let term = |i: usize, j: usize| match j {
+            _ if j < n => points[(i, j)],
+            _ if j == n => (0..n).map(|k| curvatures[k] * points[(i, k)].powi(2)).sum(),
+            _ => 1.0,
+        };
+        let free_terms = Mat::from_fn(points.nrows(), n + 2, term);
+        let logs = Col::from_fn(n, |i| CHANGE_POWER * (curvatures[i].abs() + CHANGE_FLOOR).ln());
+        let weights = Col::from_fn(n, |i| (logs[i] - logs.sum() / n as f64).exp());
+        let (weighted, mut squares) = (&points * weights.as_diagonal(), &points * to_variables.transpose());
+        faer::zip!(&mut squares).for_each(|faer::unzip!(x)| *x *= *x);
+        let (products, square_products) = (&weighted * points.transpose(), &squares * squares.transpose());
+        Self { weighted, weights, products, to_variables, squares, square_products, free_terms, curvatures }
+    }
+
+    /// The estimated seconds of a fit, with the step that follows it.
+    pub fn cost(&self) -> f64 {
+        let (count, n) = (self.weighted.nrows() as f64, self.weighted.ncols() as f64);
+        1e-9 * (10_000.0 + count * (500.0 + count * (10.0 + 0.3 * n + 0.05 * count)) + 100.0 * n * n)
+    }
+
+    fn regression(&self, assumed: Assumptions) -> Option<Regression> {
+        let Assumptions { noise, remainder, misfit, misfit_power, diagonal, .. } = assumed;
+        let (mut covariance, quartic) = (self.products.clone(), QUARTIC_SHARE * remainder);
+        for j in 0..covariance.ncols() {
+            let column = &mut covariance.col_as_slice_mut(j)[j..];
+            let distance = column[0];
+            for (t, squares) in column.iter_mut().zip(&self.square_products.col_as_slice(j)[j..]) {
+                // The first two terms are among the free ones, and only improve the conditioning.
+                *t = 1.0 + *t * (1.0 + *t * (1.0 + *t * (remainder + *t * quartic))) + diagonal * squares;
+            }
+            column[0] += noise + misfit * distance.powf(misfit_power) + 1e-14 * column[0];
+        }
+        let covariance = covariance.llt(Side::Lower).ok()?;
+        let mut terms = self.free_terms.clone();
+        covariance.L().solve_lower_triangular_in_place(&mut terms);
+        let mut normal = terms.transpose() * &terms;
+        (0..normal.nrows()).for_each(|i| normal[(i, i)] += 1e-12 * (normal[(i, i)] + 1e-3));
+        let normal = normal.llt(Side::Lower).ok()?;
+        let log_determinant = log_determinant(&covariance) + log_determinant(&normal);
+        Some(Regression { covariance, terms, normal, log_determinant })
+    }
+
+    /// Tries a few other assumptions, and keeps those under which the gaps are likeliest.
+    fn adapt(&self, gaps: &[f64], assumed: &mut Assumptions, rng: &mut Rng) -> Option<(Regression, Explanation)> {
+        let mut regression = self.regression(*assumed)?;
+        let mut best = regression.explain(gaps, assumed.warping);
+        if !best.deviance.is_finite() {
+            assumed.warping = Warping::IDENTITY;
+            best = regression.explain(gaps, assumed.warping);
+        }
+        if gaps.len() < self.free_terms.ncols() + MIN_FREEDOM {
+            return Some((regression, best));
+        }
+        let typical = gaps[gaps.len() / 2].max(f64::MIN_POSITIVE);
+        for turn in 0..WARPINGS {
+            let warping = match turn {
+                0 => Warping::IDENTITY,
+                _ if turn < FRESH_WARPINGS || assumed.warping == Warping::IDENTITY => Warping::random(typical, rng),
+                _ => assumed.warping.nudged(rng),
+            };
+            let other = regression.explain(gaps, warping);
+            if other.deviance < best.deviance {
+                (best, assumed.warping) = (other, warping);
+            }
+        }
+        for _ in 0..VARIATIONS {
+            let other = assumed.varied(rng);
+            let Some(fit) = self.regression(other) else { continue };
+            let explanation = fit.explain(gaps, other.warping);
+            if explanation.deviance < best.deviance {
+                (regression, best, *assumed) = (fit, explanation, other);
+            }
+        }
+        Some((regression, best))
+    }
+
+    /// Fits the gaps between the points' losses and the lowest, and adapts the assumptions to them.
+    pub fn fit(&self, gaps: &[f64], assumed: &mut Assumptions, rng: &mut Rng) -> Option<Quadratic> {
+        let (regression, best) = self.adapt(gaps, assumed, rng)?;
+        let (n, freedom) = (self.weighted.ncols(), gaps.len().saturating_sub(self.free_terms.ncols()));
+        let variance = best.residuals.squared_norm_l2() / freedom.max(1) as f64;
+        let mut weights = best.residuals;
+        regression.covariance.L().transpose().solve_upper_triangular_in_place(weights.as_mat_mut());
+        let own_curvatures = self.squares.transpose() * &weights * assumed.diagonal;
+        let mut hessian = (self.weighted.transpose() * (weights.as_diagonal() * &self.weighted)
+            + self.to_variables.transpose() * (own_curvatures.as_diagonal() * &self.to_variables))
+            * 2.0;
+        (0..n).for_each(|i| hessian[(i, i)] += 2.0 * best.coefficients[n] * self.curvatures[i]);
+        let spread = regression.normal.inverse();
+        let model = Quadratic {
+            gradient: best.coefficients.subrows(0, n).to_owned(),
+            hessian,
+            gradient_covariance: Mat::from_fn(n, n, |i, j| variance * (spread[(i, j)] - f64::from(i == j) * self.weights[i])),
+            denoised: (0..gaps.len()).map(|i| best.values[i] - assumed.noise * weights[i]).collect(),
+            noise: (variance * assumed.noise).sqrt(),
+        };
+        (model.hessian.is_all_finite() && model.gradient_covariance.is_all_finite()).then_some(model)
+    }
+}
+
+impl Regression {
+    fn explain(&self, gaps: &[f64], warping: Warping) -> Explanation {
+        let mut log_slopes = 0.0;
+        let values = Col::from_fn(gaps.len(), |i| {
+            let (value, log_slope) = warping.apply(gaps[i]);
+            log_slopes += log_slope;
+            value
+        });
+        let mut residuals = values.clone();
+        self.covariance.L().solve_lower_triangular_in_place(residuals.as_mat_mut());
+        let coefficients = self.normal.solve(self.terms.transpose() * &residuals);
+        residuals -= &self.terms * &coefficients;
+        // This is the restricted likelihood, with the overall variance at its best value.
+        let freedom = gaps.len().saturating_sub(coefficients.nrows()) as f64;
+        let misfit = residuals.norm_l2().max(f64::MIN_POSITIVE).ln() - log_slopes / gaps.len() as f64;
+        let penalty = if warping == Warping::IDENTITY { 0.0 } else { WARPING_PENALTY };
+        let deviance = self.log_determinant + 2.0 * freedom * misfit + penalty;
+        Explanation { values, coefficients, residuals, deviance }
+    }
+}
+
+fn log_determinant(factor: &Llt<f64>) -> f64 {
+    2.0 * factor.L().diagonal().column_vector().iter().map(|entry| entry.ln()).sum::<f64>()
+}
