@@ -96,7 +96,7 @@ def test_points_that_never_come_back_hold_nothing_up(space, objective, size, can
 
 
 def test_a_point_that_is_always_cancelled_is_given_up():
-    optimizer, asked = popem.Optimizer(popem.Bits(4), direction="maximize", seed=0), 0
+    optimizer, asked = popem.Optimizer(popem.Bits(4), direction="maximize", noisy=False, seed=0), 0
     while not optimizer.result.stop:
         points = optimizer.ask(1)
         asked += len(points)

@@ -32,6 +32,7 @@ def test_the_default_fills_its_batches_and_never_repeats_a_point():
         popem.Bits(100),
         vectorized=True,
         max_evals=64_000,
+        noisy=False,
         seed=0,
     )
     assert sizes == {64}
@@ -47,6 +48,7 @@ def test_a_small_space_is_exhausted_exactly(batch_size, rng):
         max_evals=10**6,
         batch_size=batch_size,
         x0=[0] * 9,
+        noisy=False,
     )
     assert (result.stop, result.nfev, result.fun) == ("exhausted", 512, table.max())
 

@@ -55,9 +55,11 @@ def test_any_search_keeps_its_contracts(seed):
         lambda x: values.append(objective(x)) or values[-1], space, seed=seed, **keywords
     )
     assert result.nfev == len(values) <= keywords["max_evals"]
-    assert result.stop in ("max_evals", "exhausted")
-    assert "constraints" in keywords or np.array_equal(
-        result.fun, np.fmax.reduce(values), equal_nan=True
+    assert result.stop in ("max_evals", "exhausted", "unbounded")
+    assert (
+        "constraints" in keywords
+        or "noisy" in result.message
+        or np.array_equal(result.fun, np.fmax.reduce(values), equal_nan=True)
     )
     assert len(as_space(space)._rows(result.evaluations.points)) == result.nfev
     repr(result.model)

@@ -52,6 +52,11 @@ def test_noise_is_noticed_and_the_value_is_honest(truth, space, sigma, budget, s
     assert all(each.nfev == budget and "noisy" in each.message for each in found)
 
 
+def test_a_budget_that_just_covers_the_space_evaluates_all_of_it():
+    points = popem.minimize(zeros, popem.Bits(7), max_evals=128).evaluations.points
+    assert len(np.unique(points, axis=0)) == 128
+
+
 def test_noisy_false_trusts_every_value():
     (result,) = runs(on_grid, GRID, 0.3, 1000, 1, noisy=False)
     assert (result.stop, result.nfev, result.fun_error) == ("exhausted", 36, 0)

@@ -186,9 +186,8 @@ def test_an_error_with_workers_ahead_leaves_one_consistent_result():
 )
 def test_the_default_pays_for_no_point_twice(space, x0, batch_size):
     weights, starts = np.cos(np.arange(space.n)), [list(x0)] * 2
-    result = popem.minimize(
-        lambda x: x @ weights, space, x0=starts, batch_size=batch_size, max_evals=3000, seed=0
-    )
+    keywords = {"x0": starts, "batch_size": batch_size, "noisy": False, "seed": 0}
+    result = popem.minimize(lambda x: x @ weights, space, max_evals=3000, **keywords)
     points = result.evaluations.points
     assert len(np.unique(points, axis=0)) == result.nfev == 3000
     assert np.isclose(points, starts[0], rtol=1e-14, atol=0).all(axis=1).sum() == 1
@@ -226,7 +225,8 @@ def test_a_noisy_run_logs_its_closing_evaluations():
         lambda x: loss(x) + rng.normal(), BOX, noisy=True, max_evals=1000, seed=0
     )
     table = result.to_dataframe()
-    assert dict(table.purpose.value_counts()) == {"search": 920, "selection": 40, "estimate": 40}
+    counts = table.purpose.value_counts()
+    assert (counts["search"] + counts["repeat"], counts["selection"] + counts["estimate"]) == (920, 80)
     fresh = table[table.purpose == "estimate"]
     assert (fresh[["x[0]", "x[1]"]] == result.x).all(axis=None)
     assert (result.fun, result.fun_error) == pytest.approx((fresh.value.mean(), fresh.value.sem()))
@@ -245,10 +245,9 @@ def test_a_noisy_run_does_not_recommend_an_infeasible_consensus(max_evals):
 def test_a_callback_under_noise_averages_a_number_of_points_linear_in_the_run(monkeypatch):
     from popem.optimize._noise import Remeasurement
 
-    def counting(self):
-        rows, window = candidates(self)
-        windows.append(window)
-        return rows, window
+    def counting(self, rows):
+        windows.append(len(rows))
+        return candidates(self, rows)
 
     windows, candidates = [], Remeasurement._candidates
     monkeypatch.setattr(Remeasurement, "_candidates", counting)

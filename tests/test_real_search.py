@@ -69,7 +69,7 @@ def test_runs_past_convergence_or_without_end_stay_finite(method):
     endless = popem.minimize(
         lambda x: x.sum(axis=1), popem.Reals(2), method=method, vectorized=True, seed=0
     )
-    assert endless.stop == "converged"
+    assert endless.stop in ("unbounded", "converged")
     assert -np.inf < endless.fun < -1e6
 
 

@@ -98,7 +98,7 @@ def test_thirty_of_three_thousand_from_the_first_generation(method):
     ],
 )
 def test_the_default_exhausts_a_small_space(space, size, rng):
-    result = popem.maximize(lambda x: rng.random(), space, max_evals=1000)
+    result = popem.maximize(lambda x: rng.random(), space, max_evals=1000, noisy=False)
     assert (result.stop, result.nfev) == ("exhausted", size)
 
 
@@ -251,7 +251,7 @@ def test_noise_works_on_every_space_and_a_lucky_value_meets_no_target(name, rng)
 
 @pytest.mark.parametrize("batch_size", [1, 7])
 def test_the_default_pays_once_for_each_whole_number_point(batch_size):
-    keywords = {"max_evals": 1000, "batch_size": batch_size, "seed": 0}
+    keywords = {"max_evals": 1000, "batch_size": batch_size, "noisy": False, "seed": 0}
     line = popem.minimize(
         lambda x: abs(x[0] - 70), popem.Integers(1, lower=0, upper=200), **keywords
     )

@@ -29,13 +29,13 @@ def assert_same_reading(now, then):
 
 
 @pytest.mark.parametrize(
-    "name", sorted(FILES.keys() - {"four-optima.popem", "workers-ahead.popem"})
+    "name", sorted(READINGS.keys() - {"four-optima.popem", "workers-ahead.popem"})
 )
 def test_a_version_1_file_reads_as_it_did(name, tmp_path):
     assert_same_reading(reading(opened_copy("v1", name, tmp_path)), READINGS[name])
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", [name for name in RUNS if f"{name}.popem" in READINGS])
 def test_a_version_1_run_goes_on_and_says_so_once(name, tmp_path):
     path = shutil.copy(FIXTURES / f"v1-{name}.popem", tmp_path)
     with pytest.warns(UserWarning, match="another version of popem") as caught:

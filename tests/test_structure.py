@@ -90,4 +90,4 @@ def test_annotations_that_only_type_checkers_can_resolve_do_no_harm():
     minimize(
         abs, [1], method=popem.scipy_method, callback=scope["callback"], options={"maxfev": 40}
     )
-    assert len(scope["seen"]) == 2
+    assert len(scope["seen"]) == 40

@@ -37,6 +37,8 @@ _TIME_SHARE, _MAX_TIME_SHARE = 0.01, 0.2
 #: On reals, each batch at first waits for the last, whose values shape it. Restarts need that less,
 #: so after each `_RAMP` batches one more is kept out, and slow points no longer idle the workers.
 _MAX_OVERLAP, _RAMP = 3, 100
+#: More than the repeats that any run of an exact objective makes.
+_ROOM_FOR_REPEATS = 10
 
 
 def _widths(space: Box) -> Floats:
@@ -127,14 +129,14 @@ def _suits_the_portfolio(problem: ProblemSetup) -> bool:
     return not _suits_the_pyramid(space) or (is_costly and not _are_narrow(space))
 
 
-def _for_noise(problem: ProblemSetup) -> Method:
+def _for_noise(problem: ProblemSetup, is_univariate: bool) -> Method:
     """A method that averages over many points, and as slow a one as the budget has time for.
 
     The sizes are rules of thumb, which the noisy rows of `benches/test_everyday.py` check.
     """
     space = problem.space
     budget = problem.limits.max_evals or 300 * space.n + 2000
-    if space._packed or (is_categorical(space) and _suits_the_pyramid(space)):
+    if is_univariate:
         # The inertia is the population over the learning rate. Converging takes about 12 sqrt(n)
         # times that many evaluations.
         inertia = max(budget / (16 * space.n**0.5), 10)
@@ -149,14 +151,18 @@ class Default(Method):
     def _plan(self, problem: ProblemSetup) -> Plan:
         space = problem.space
         if problem.is_noisy and space._is_discrete:
-            return _for_noise(problem)._plan(problem)
+            has_options = space._packed or (is_categorical(space) and _suits_the_pyramid(space))
+            return _for_noise(problem, has_options)._plan(problem)
         plan = _restarts(problem) if _suits_the_portfolio(problem) else _single_changes(problem)
-        if problem.is_built_in or problem.archive:
+        # A budget that just covers the space is meant to, and has no room for repeats.
+        spare = (problem.limits.max_evals or math.inf) - space._size()
+        if problem.is_built_in or problem.archive or 0 <= spare < _ROOM_FOR_REPEATS:
             return plan
 
         def averager() -> Plan:
+            """It takes over inside the core, where PBIL has a model of bits only."""
             noisy = problem._replace(is_noisy=True, starts=None, start_model=None, workers=None)
-            noisy = noisy._replace(batch_size=plan.batch_size)
-            return self._plan(noisy)
+            noisy = noisy._replace(batch_size=plan.batch_size, restore_model=None)
+            return _for_noise(noisy, space._packed)._plan(noisy)
 
         return plan._replace(watches_noise=True, averager=averager if space._is_discrete else None)

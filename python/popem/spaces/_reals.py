@@ -22,8 +22,19 @@ _DEFAULT_SPAN = 4.0
 #: An entry of `x0` such as cos(pi / 2) is a rounded zero, and tells nothing of its scale. It is
 #: recognized by a span below this share of the widest, which counts as `_MAX_ZERO_SCALE` at most.
 _ZERO_SHARE, _MAX_ZERO_SCALE = 1e-14, 1e3
+#: More entries than this share a scale if their logarithms spread less than this; those of normal
+#: draws spread by 1.1. One that would be so small in less than one such start of this many does not.
+_MANY, _ONE_SCALE, _RARITY = 40, 1.6, 100
 #: The kinds of variable, as the core numbers them.
 REAL, ORDERED, CATEGORICAL = range(3)
+
+
+def _evened(spans: Floats) -> Floats:
+    """Many entries of one scale, such as a network's weights, are small only by chance."""
+    if len(spans) <= _MANY or np.log(spans).std() > _ONE_SCALE:
+        return spans
+    typical = np.quantile(spans, 0.75)
+    return np.where(spans * _RARITY * len(spans) > typical, spans.clip(typical), spans)
 
 
 class Box(Space):
@@ -122,6 +133,7 @@ class Box(Space):
             span = np.maximum(2 * np.abs(coordinates).max(axis=0), np.ptp(coordinates, axis=0))
             is_zero = span <= _ZERO_SHARE * min(span.max(), _MAX_ZERO_SCALE)
             span[is_zero | self.log] = _DEFAULT_SPAN
+            span[~is_bounded] = _evened(span[~is_bounded])
         span[is_bounded] = high[is_bounded] - low[is_bounded]
         return np.maximum(np.minimum(centre - span / 2, high - span), low), span
 

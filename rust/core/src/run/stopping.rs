@@ -54,6 +54,7 @@ pub struct Progress<G: Gene> {
     /// The first best value, and the first whose point lay beyond the root of `FAR`.
     first: Option<f64>,
     halfway: Option<f64>,
+    last: f64,
     is_unbounded: bool,
 }
 
@@ -73,7 +74,8 @@ impl<G: Gene> Progress<G> {
     fn track_escape(&mut self, remoteness: f64, value: f64) {
         let first = *self.first.get_or_insert(value);
         let before = self.halfway.unwrap_or(first);
-        let has_overflowed = remoteness > 0.0 && value == f64::INFINITY && first < value;
+        let last = std::mem::replace(&mut self.last, value);
+        let has_overflowed = remoteness > 0.0 && value == f64::INFINITY && last - first > FAR.sqrt();
         self.is_unbounded = has_overflowed || remoteness >= FAR && value - before > FAR_GAIN * (before - first);
         self.halfway = (remoteness >= FAR.sqrt()).then(|| self.halfway.unwrap_or(value));
     }

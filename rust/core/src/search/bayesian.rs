@@ -48,6 +48,7 @@ pub struct Bayesian {
     pending: Vec<Vec<f64>>,
     runners_up: Vec<Vec<f64>>,
     kernel: Option<Kernel>,
+    proposed: usize,
     /// The estimated seconds of its fits, until the policy takes them.
     pub cost: f64,
 }
@@ -95,9 +96,13 @@ impl Bayesian {
         self.trials.push(position, &[score]);
     }
 
-    /// Notes that a sample that it proposed is no longer out.
+    /// Takes back a sample that it proposed. It may have forgotten a point that the cache answered.
     pub fn withdraw(&mut self, sample: &Sample) {
+        if self.pending.is_empty() {
+            return;
+        }
         self.pending.retain(|out| sample.0.points.rows().all(|row| row != out));
+        sample.0.members().for_each(|(position, score)| self.add(position, score, SAME.sqrt()));
     }
 
     fn ranking(&self) -> Vec<usize> {
@@ -106,9 +111,10 @@ impl Bayesian {
         ranking
     }
 
-    /// At most `count` points, and at least one.
+    /// About `count` points. A long run has a cheap objective, so it gets more points from each fit.
     pub fn propose(&mut self, count: usize, coordinates: &NormalizedCoordinates, rng: &mut Rng) -> Sample {
-        let count = count.clamp(1, MAX_TRIALS);
+        let count = count.max(self.proposed / MAX_TRIALS).clamp(1, MAX_TRIALS);
+        self.proposed += count;
         let has_room = self.pending.len() < MAX_TRIALS;
         let is_fitting = self.trials.len() >= MIN_TRIALS && has_room;
         let mut chosen = is_fitting.then(|| self.choose(count, coordinates, rng)).flatten().unwrap_or_default();

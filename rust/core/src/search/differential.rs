@@ -19,18 +19,18 @@ use crate::space::{Axis, Kind, NormalizedCoordinates};
 use crate::{Points, Score};
 
 /// The first population has a member for this many planned evaluations, within the limits.
-const EVALUATIONS_A_MEMBER: f64 = 90.0;
+const EVALUATIONS_A_MEMBER: f64 = 130.0;
 const MIN_MEMBERS: usize = 5;
 const MAX_ENTRIES: usize = 1 << 20;
 /// The population follows this power of the share of the run that is left.
-const SHRINK_POWER: f64 = 1.5;
+const SHRINK_POWER: f64 = 2.2;
 /// The memory of successes, what it holds at first, and how widely settings are drawn around it.
 const MEMORY: usize = 5;
 const FIRST_SCALE: f64 = 0.5;
 const FIRST_CROSSOVER: f64 = 0.8;
 const SPREAD: f64 = 0.1;
 /// The share of the members that count as the best.
-const ELITE_SHARE: f64 = 0.2;
+const ELITE_SHARE: f64 = 0.15;
 /// A run whose better half spans less than this share of its gap to the best will not close it.
 const HOPELESS_SPREAD: f64 = 0.01;
 /// The run has converged once the values of its better half differ by less than this share.

@@ -142,9 +142,9 @@ pub struct RestartScheduler<P: RestartPolicy> {
     policy: P,
     generation: usize,
     batch_size: usize,
-    /// For this many more trials each batch is a generation, so that a short run reports often.
+    /// Up to this many trials each batch is a generation, so that a short run reports often.
     #[serde(default)]
-    prompt_trials: usize,
+    prompt_trials: u64,
     /// The user's first starting point, if there is one.
     #[serde(default)]
     start: Points<f64>,
@@ -309,7 +309,9 @@ impl<P: RestartPolicy> Strategy<f64> for RestartScheduler<P> {
 
     fn tell(&mut self, trials: &mut Trials<f64>, Context { space, .. }: Context) -> Result<()> {
         self.prepare(space);
-        self.prompt_trials = self.prompt_trials.saturating_sub(trials.len());
+        if trials.id(trials.len() - 1) + 1 >= self.prompt_trials {
+            self.prompt_trials = 0;
+        }
         for ((point, score), tag) in trials.population.members().zip(&trials.tags) {
             self.policy.observe(|| self.coordinates.normalize_point(point, space), score);
             if tag.purpose == Purpose::Recalled {

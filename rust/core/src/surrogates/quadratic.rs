@@ -36,7 +36,7 @@ const WARPINGS: usize = 8;
 const FRESH_WARPINGS: usize = 3;
 const WARPING_PENALTY: f64 = 3.1;
 /// It then tries this many other sets of variances, each a log-normal factor away in some.
-const VARIATIONS: usize = 3;
+const VARIATIONS: usize = 4;
 const VARIANCE_SPREAD: f64 = 1.3;
 
 /// What the model assumes of the data. Variances are relative to that of the Hessian's change.
@@ -74,13 +74,19 @@ impl Assumptions {
     fn varied(mut self, rng: &mut Rng) -> Self {
         let factor = (VARIANCE_SPREAD * rng.normal()).exp();
         let scale = |variance: &mut f64| *variance = (*variance * factor).clamp(VARIANCES[0], VARIANCES[1]);
-        match rng.below(if self.is_noisy { 7 } else { 5 }) {
+        match rng.below(if self.is_noisy { 8 } else { 6 }) {
             0 => scale(&mut self.remainder),
             1 => scale(&mut self.misfit),
             2 => scale(&mut self.diagonal),
             3 => [&mut self.remainder, &mut self.misfit].into_iter().for_each(scale),
             4 => self.misfit_power = (self.misfit_power + rng.normal()).clamp(POWERS[0], POWERS[1]),
-            5 => scale(&mut self.noise),
+            // Small steps would take long to find that the objective is all but a quadratic.
+            5 => {
+                self.remainder = VARIANCES[0].powf(rng.uniform());
+                self.misfit = self.remainder;
+                self.warping = [self.warping, Warping::IDENTITY][rng.below(2)];
+            }
+            6 => scale(&mut self.noise),
             // The likelihood is flat while the noise is far too small, so steps would not find it.
             _ => self.noise = 10.0 * LEAST_NOISE.powf(rng.uniform().powi(2)),
         }

@@ -45,7 +45,7 @@ pub struct BrentStep {
     joint: Vec<f64>,
     rounds: usize,
     idle: usize,
-    is_additive: bool,
+    pub is_additive: bool,
     /// The axes whose first probes the test has yet to undo.
     untested: Vec<usize>,
     noise: f64,

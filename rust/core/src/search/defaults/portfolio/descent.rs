@@ -109,18 +109,21 @@ impl Descents {
         self.successor(solver, context).map(|next| *solver = next).is_some()
     }
 
-    /// In a mixed space, a descent takes turns between the reals and the whole numbers.
+    /// L-BFGS finishes what a coarser search began. In a mixed space, a descent takes turns between the reals and the whole numbers.
     fn successor(&self, ended: &Solver, context: &mut PolicyContext) -> Option<Solver> {
         let end = match ended {
-            Solver::Subspace(own) if context.noise == 0.0 => {
+            Solver::Subspace(own) => {
                 return Some(Solver::lbfgs(own.position.clone(), vec![1.0; own.position.len()], context));
+            }
+            Solver::BrentStep(own) if own.is_additive => {
+                let start = context.best_position();
+                return Some(Solver::lbfgs(start, vec![1.0; context.coordinates.dimension()], context));
             }
             Solver::CoordinateSearch(own) if own.has_improved => {
                 return Some(self.start(own.position.clone(), None, context));
             }
             Solver::TrustRegion(own) => &own.centre,
             Solver::Lbfgs(own) => &own.position,
-            Solver::Subspace(own) => &own.position,
             Solver::Cma(own) => &own.best_position,
             Solver::Evolution(own) => own.members.points.row(0),
             Solver::Sample(_) | Solver::BrentStep(_) | Solver::CoordinateSearch(_) => return None,

@@ -34,8 +34,9 @@ pub struct Portfolio {
 pub struct Job {
     role: Role,
     solver: Solver,
-    /// The best score when it began.
+    /// The best score when its turn began, and its evaluations since.
     to_beat: Score,
+    turn: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -69,7 +70,7 @@ impl RestartPolicy for Portfolio {
             let (restart, solver) = restarts.start(descents, context)?;
             (Role::Restart(restart), solver)
         };
-        Some(Job { role, solver, to_beat: context.incumbent.score })
+        Some(Job { role, solver, to_beat: context.incumbent.score, turn: 0 })
     }
 
     fn solver(job: &mut Job) -> &mut dyn BatchSolver {
@@ -82,17 +83,12 @@ impl RestartPolicy for Portfolio {
         if let Solver::Sample(sample) = solver {
             opening.withdraw(sample);
         }
-        if let Role::Restart(restart) = role {
-            restarts.charge(restart, spent);
-        }
         let goes_on = descents.review(solver, spent, role == Role::Lead, context);
-        if role == Role::Lead {
-            return opening.review(solver, goes_on, descents, context);
+        match role {
+            Role::Lead => opening.review(solver, goes_on, descents, context),
+            Role::Side => goes_on,
+            Role::Restart(restart) => restarts.review(restart, job, (spent, goes_on), context),
         }
-        if let (Role::Restart(restart), false) = (role, goes_on) {
-            restarts.end(restart, has_gained(job.to_beat, context));
-        }
-        goes_on
     }
 
     fn observe(&mut self, position: impl FnOnce() -> Vec<f64>, score: Score) {

@@ -128,7 +128,10 @@ impl Opening {
                     return true;
                 }
             }
-            _ if goes_on => return true,
+            _ if goes_on => {
+                self.is_descending |= matches!(solver, Solver::Lbfgs(_));
+                return true;
+            }
             _ if self.is_descending => self.descended = Some(context.incumbent.score),
             _ => {}
         }
@@ -154,7 +157,7 @@ impl Opening {
                 self.is_descending = true;
                 return Some(Solver::TrustRegion(region));
             }
-            self.descended = Some(region.score);
+            self.descended = self.descended.max(Some(region.score));
         }
         let is_descent_due = self.paused.is_none() && self.descended.is_none_or(|end| has_gained(end, context));
         if (context.coordinates.is_mixed() || !is_descent_due && !self.has_waited(context))

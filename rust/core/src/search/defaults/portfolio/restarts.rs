@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::descent::{Descents, Solver};
-use super::scales;
+use super::{Job, Role, has_gained, scales};
 use crate::numeric::random::Draw;
 use crate::search::allocator::Allocator;
 use crate::search::differential::DifferentialEvolution;
@@ -18,19 +18,19 @@ pub enum Restart {
     Rescale,
     /// CMA-ES with a growing population, for global structure.
     Wide,
+    /// Differential evolution, for basins that no one Gaussian covers.
+    Evolution,
     /// CMA-ES with a small step, for local structure (Hansen's BIPOP).
     Narrow,
     /// A descent from a random point, for many smooth basins.
     Descent,
     /// A descent from the best point with one variable drawn afresh, for loosely coupled variables.
     Kick,
-    /// Differential evolution, for basins that no one Gaussian covers.
-    Evolution,
 }
 
 use Restart::{Descent, Evolution, Kick, Narrow, Rescale, Wide};
 
-const RESTARTS: [Restart; 6] = [Rescale, Wide, Narrow, Descent, Kick, Evolution];
+const RESTARTS: [Restart; 6] = [Rescale, Wide, Evolution, Narrow, Descent, Kick];
 /// Each kind's share of the evaluations. The first is divided by the number of variables, as the
 /// chance of hitting all their scales falls fast.
 const RESCALE_SHARE: f64 = 4.0;
@@ -53,8 +53,12 @@ const MAX_NARROW_STEP: f64 = 0.2;
 const NARROW_STEP_RANGE: f64 = 0.01;
 /// Starts keep this share of the range away from each bound.
 const MARGIN: f64 = 0.1;
-/// Differential evolution runs for this many evaluations a variable, or as long as all its runs did.
+/// Differential evolution runs for this many evaluations a variable, or for this many times as
+/// many as all its runs did.
 const EVOLUTION_LENGTH: usize = 300;
+const EVOLUTION_GROWTH: f64 = 1.5;
+/// CMA-ES may crawl for a long time, so it gives way after this many evaluations a variable.
+const TURN: usize = 400;
 /// Where the scales are open, "converged" takes this many rescaled descents in a row with no gain.
 const FRUITLESS_RESCALES: usize = 100;
 
@@ -63,6 +67,8 @@ pub struct Restarts {
     allocator: Option<Allocator>,
     /// The restarts of each kind that are under way.
     running: [usize; RESTARTS.len()],
+    /// Those that wait for their kind's next turn.
+    paused: Vec<Job>,
     wide_runs: i32,
     are_scales_open: bool,
     fruitless_rescales: usize,
@@ -74,29 +80,38 @@ impl Restarts {
         self.allocator.is_some() && (!self.are_scales_open || self.fruitless_rescales >= FRUITLESS_RESCALES)
     }
 
-    pub fn charge(&mut self, restart: Restart, spent: usize) {
-        self.allocator.iter_mut().for_each(|allocator| allocator.charge(restart as usize, spent));
-    }
-
-    pub fn end(&mut self, restart: Restart, has_gained: bool) {
-        self.running[restart as usize] -= 1;
+    /// Looks at a restart after a round of `spent` points. Returns whether it keeps running.
+    pub fn review(&mut self, restart: Restart, job: &mut Job, (spent, goes_on): (usize, bool), context: &PolicyContext) -> bool {
+        let (Some(allocator), arm) = (&mut self.allocator, restart as usize) else { return false };
+        allocator.charge(arm, spent);
+        job.turn += spent;
+        let is_long = job.turn > TURN * context.coordinates.dimension() * context.batch_size.isqrt();
+        if goes_on && !(is_long && matches!(job.solver, Solver::Cma(_))) {
+            return true;
+        }
+        self.running[arm] -= 1;
         self.fruitless_rescales += usize::from(restart == Rescale);
-        if let Some(allocator) = self.allocator.as_mut().filter(|_| has_gained) {
-            allocator.reward(restart as usize, CREDIT);
+        if has_gained(job.to_beat, context) {
+            allocator.reward(arm, CREDIT);
             self.fruitless_rescales = 0;
         }
+        self.paused.extend(goes_on.then(|| job.clone()));
+        false
     }
 
     pub fn start(&mut self, descents: &Descents, context: &mut PolicyContext) -> Option<(Restart, Solver)> {
         let (best, coordinates) = (context.best_position(), context.coordinates);
         let rescale_share = RESCALE_SHARE / best.len() as f64;
-        let shares = [rescale_share, WIDE_SHARE, NARROW_SHARE, DESCENT_SHARE, KICK_SHARE, EVOLUTION_SHARE];
+        let shares = [rescale_share, WIDE_SHARE, EVOLUTION_SHARE, NARROW_SHARE, DESCENT_SHARE, KICK_SHARE];
         let allocator = self.allocator.get_or_insert_with(|| Allocator::new(&shares, CREDIT_MEMORY));
         self.are_scales_open = scales::are_open(&best, coordinates);
         let arms = allocator.order().into_iter().filter(|&arm| shares[arm] > 0.0 && (RESTARTS[arm] != Rescale || self.are_scales_open));
         // Jobs that run side by side are of different kinds, as far as possible.
         let arm = arms.min_by_key(|&arm| self.running[arm])?;
         self.running[arm] += 1;
+        if let Some(index) = self.paused.iter().position(|job| job.role == Role::Restart(RESTARTS[arm])) {
+            return Some((RESTARTS[arm], self.paused.remove(index).solver));
+        }
         let solver = match RESTARTS[arm] {
             Rescale => {
                 let (start, scales) = scales::rescaled(&best, coordinates, context.rng);
@@ -109,7 +124,7 @@ impl Restarts {
                 descents.start(start, None, context)
             }
             Evolution => {
-                let length = (EVOLUTION_LENGTH * best.len()).max(allocator.spent(arm) as usize);
+                let length = (EVOLUTION_LENGTH * best.len()).max((EVOLUTION_GROWTH * allocator.spent(arm) as f64) as usize);
                 Solver::Evolution(DifferentialEvolution::new(length, None, coordinates, context.rng).into())
             }
             kind @ (Wide | Narrow) => self.cma(kind == Wide, best, context),

@@ -47,7 +47,7 @@ const PACE_POWER: f64 = 0.54;
 const MAX_PACE: f64 = 2.0;
 /// The region grows by this factor while the surrogate varies by less than so many times the noise.
 const NOISY_FACTOR: f64 = 1.05;
-const MIN_SIGNAL: f64 = 2.0;
+const MIN_SIGNAL: f64 = 8.0;
 /// The search is over after this many evaluations for each variable, plus four, with no gain.
 const IDLE_A_VARIABLE: usize = 5;
 /// Gains count as recent for about this many evaluations for each variable, plus two.

@@ -33,7 +33,7 @@ const DOUBT_LENGTH: f64 = 0.41;
 /// A wide round also tries a longer and a shorter step. Its other points lie this far from the step.
 const LONG_STEP: f64 = 3.0;
 const SHORTER: f64 = 0.4;
-const SCATTER: f64 = 0.6;
+const SCATTER: f64 = 0.35;
 /// Each round moves the region's shape this share of the way, in logarithms, to that of the
 /// surrogate's contours. The share falls with this power of the dimension.
 const SHAPE_RATE: f64 = 0.15;
