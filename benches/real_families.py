@@ -119,7 +119,11 @@ def _curves():
     e, line, decades = np.exp, np.linspace, np.geomspace
     return {
         "cooling": (lambda t, a, b, c: c + (a - c) * e(-t / b), [100, 400, 20], line(60, 3060, 26)),
-        "charging": (lambda t, a, b, c: a * e(-b * t) - c, [-9e-7, 5e3, -9e-7], decades(1e-6, 0.01)),
+        "charging": (
+            lambda t, a, b, c: a * e(-b * t) - c,
+            [-9e-7, 5e3, -9e-7],
+            decades(1e-6, 0.01),
+        ),
         "line": (lambda t, a, b: a * t + b, [3e4, -0.002], line(0, 1e-6)),
         "cubic": (lambda t, *c: np.polyval(c, t), [1e-3, -0.2, 7, 500], line(0, 100)),
         "power": (lambda t, a, b: a * t**b, [250, -0.7], decades(1, 1000)),

@@ -35,8 +35,9 @@ def _shapes():
     return {
         "quadratic": lambda z: (np.cumsum(z) ** 2).sum(),
         "stiff": lambda z: z**2 @ np.logspace(0, 5, len(z)),
-        "wavy stiff": lambda z: (z + 0.05 * z * np.sin(5 * np.log(abs(z) + 1e-99))) ** 2
-        @ np.logspace(0, 5, len(z)),
+        "wavy stiff": lambda z: (
+            (z + 0.05 * z * np.sin(5 * np.log(abs(z) + 1e-99))) ** 2 @ np.logspace(0, 5, len(z))
+        ),
         "one stiff": lambda z: 5e5 * np.expm1(np.tanh(z[0]) / 4 + z[0] / 9) ** 2 + z @ z,
         "one soft": lambda z: z[0] ** 2 + 1e4 * (z[1:] ** 2 @ (2 + np.tanh(3 * z[1:]))),
         "lopsided": lambda z: 10 * (np.expm1(z) - z).sum(),

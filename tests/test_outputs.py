@@ -226,7 +226,10 @@ def test_a_noisy_run_logs_its_closing_evaluations():
     )
     table = result.to_dataframe()
     counts = table.purpose.value_counts()
-    assert (counts["search"] + counts["repeat"], counts["selection"] + counts["estimate"]) == (920, 80)
+    assert (counts["search"] + counts["repeat"], counts["selection"] + counts["estimate"]) == (
+        920,
+        80,
+    )
     fresh = table[table.purpose == "estimate"]
     assert (fresh[["x[0]", "x[1]"]] == result.x).all(axis=None)
     assert (result.fun, result.fun_error) == pytest.approx((fresh.value.mean(), fresh.value.sem()))

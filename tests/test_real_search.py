@@ -6,8 +6,8 @@ import numpy as np
 import popem
 import pytest
 from conftest import served
-from popem import methods, models
 from niching_problems import niching_scores
+from popem import methods, models
 from scipy.optimize import rosen
 from scipy.stats import ortho_group
 

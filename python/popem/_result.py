@@ -236,7 +236,9 @@ class Result:
 class Optima(Result):
     """What `find_optima` returns: a `Result` whose `x` and `fun` list the optima, best first."""
 
-    def __init__(self, setup: Setup, report: _core.Report, stop: Stop | None, max_optima: int) -> None:
+    def __init__(
+        self, setup: Setup, report: _core.Report, stop: Stop | None, max_optima: int
+    ) -> None:
         super().__init__(setup, report, stop)
         optima, (row, value, violation) = report.optima(), report.best()
         rows, self.fun = rows_of(optima, setup.space), optima["values"]

@@ -11,6 +11,7 @@ from ..spaces import Reals, Space
 from ..spaces._reals import ORDERED, Box
 from ._annealing import Annealing
 from ._base import Method, Plan, ProblemSetup, patience
+from ._evolution import CMAES
 from ._presets import PBIL, GeneticAlgorithm
 from ._restarts import DISCRETE_CACHE, has_ordering, scheduled
 
@@ -153,6 +154,9 @@ class Default(Method):
         if problem.is_noisy and space._is_discrete:
             has_options = space._packed or (is_categorical(space) and _suits_the_pyramid(space))
             return _for_noise(problem, has_options)._plan(problem)
+        if problem.restore_model and space._is_real:
+            # The file is of a noisy run that had a Gaussian, which it must not lose.
+            return CMAES()._plan(problem)
         plan = _restarts(problem) if _suits_the_portfolio(problem) else _single_changes(problem)
         # A budget that just covers the space is meant to, and has no room for repeats.
         spare = (problem.limits.max_evals or math.inf) - space._size()

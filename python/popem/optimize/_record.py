@@ -59,9 +59,7 @@ def content(
     # The core's snapshot cannot hold a model that lives in Python.
     is_foreign = isinstance(setup.model, Adapter)
     current = pack(model_of(search.core.report("quick"), setup.model)) if is_foreign else None
-    identity = _identity(
-        search.space, search.goal, search.method, search.noisy, search.constraints
-    )
+    identity = _identity(search.space, search.goal, search.method, search.noisy, search.constraints)
     return {
         "identity": identity | {"seed": setup.seed, "batch_size": setup.batch_size},
         "record": record,

@@ -57,7 +57,8 @@ impl Subproblem<'_> {
         let free = -(inverse.as_diagonal() * self.gradient);
         let (mut step, mut multipliers) = (free.clone(), vec![0.0; active.len()]);
         for _ in 0..4 * self.limits.nrows() {
-            let normals = Mat::from_fn(active.len(), free.nrows(), |k, i| self.normals[(active[k], i)]);
+            let normals =
+                Mat::from_fn(active.len(), free.nrows(), |k, i| self.normals[(active[k], i)]);
             let moves = inverse.as_diagonal() * normals.transpose();
             let mut gram = &normals * &moves;
             (0..active.len()).for_each(|k| gram[(k, k)] *= 1.0 + RIDGE);
@@ -68,7 +69,10 @@ impl Subproblem<'_> {
             let shares = shares.map(|k| (multipliers[k] / (multipliers[k] - wanted[k]), k));
             let blocking = shares.min_by(|a, b| a.0.total_cmp(&b.0));
             let share = blocking.map_or(1.0, |blocking| blocking.0);
-            multipliers.iter_mut().zip(wanted.iter()).for_each(|(now, to)| *now += share * (to - *now));
+            multipliers
+                .iter_mut()
+                .zip(wanted.iter())
+                .for_each(|(now, to)| *now += share * (to - *now));
             if let Some((_, k)) = blocking {
                 active.swap_remove(k);
                 multipliers.swap_remove(k);
@@ -77,7 +81,9 @@ impl Subproblem<'_> {
             step = &free - moves * wanted;
             let excess = &self.normals * &step - &self.limits;
             let broken = (0..excess.nrows()).filter(|k| excess[*k] > 0.0 && !active.contains(k));
-            let Some(worst) = broken.max_by(|&a, &b| excess[a].total_cmp(&excess[b])) else { break };
+            let Some(worst) = broken.max_by(|&a, &b| excess[a].total_cmp(&excess[b])) else {
+                break;
+            };
             active.push(worst);
             multipliers.push(0.0);
         }

@@ -47,7 +47,8 @@ impl NoiseWatch {
     /// Whether the next batch should repeat the best point. `is_last` if there is no other left.
     #[inline]
     pub fn is_due<G: Gene>(&self, trials: &TrialStore<G>, is_last: bool) -> bool {
-        (trials.released() >= self.next_at.max(FIRST_REPEAT) || is_last && self.repeats < MIN_REPEATS)
+        (trials.released() >= self.next_at.max(FIRST_REPEAT)
+            || is_last && self.repeats < MIN_REPEATS)
             && trials.best().is_some_and(|(_, score)| score.is_valid() && score.value.is_finite())
     }
 

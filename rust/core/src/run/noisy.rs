@@ -46,9 +46,15 @@ impl<G: Searchable> Search<G> {
             trials.recent = Some(trials.overview_of(false).best.population);
         }
         self.noisy_since = watch.matters().then(|| self.noisy_since.unwrap_or(trials.asked()));
-        let is_lost = || trials.cache().covers(&self.space) || watch.is_heavy() && !self.strategy.bears_noise();
+        let is_lost = || {
+            trials.cache().covers(&self.space) || watch.is_heavy() && !self.strategy.bears_noise()
+        };
         if let Some(plan) = self.plan_averager.as_ref().filter(|_| watch.matters() && is_lost()) {
-            Averager { strategy: self.strategy, batch_size: self.batch_size, patience: self.patience } = plan()?;
+            Averager {
+                strategy: self.strategy,
+                batch_size: self.batch_size,
+                patience: self.patience,
+            } = plan()?;
             (self.watch, self.overlap, self.points_asked) = (None, 1, 0);
             self.progress.at = trials.released();
             trials.keeps_luckiest = false;

@@ -115,7 +115,8 @@ impl<G: Gene> Runner<G> {
     pub fn evaluations_left(&self) -> usize {
         let Some(most) = self.limits.max_evals else { return usize::MAX };
         let less_reserve = |asked: u64| most.saturating_sub(self.reserve.0).max(asked).min(most);
-        self.holds_back_from.map_or(most, less_reserve).saturating_sub(self.trials.evaluations()) as usize
+        self.holds_back_from.map_or(most, less_reserve).saturating_sub(self.trials.evaluations())
+            as usize
     }
 
     /// Never before the first evaluation, so that every run has a result.

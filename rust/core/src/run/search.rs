@@ -181,7 +181,12 @@ impl<G: Searchable> Search<G> {
 
     /// Shows released trials to the history, the stopping rule, the archive and the strategy.
     #[inline]
-    fn tell(&mut self, told: &mut Trials<G>, summary: Summary, runner: &mut Runner<G>) -> Result<()> {
+    fn tell(
+        &mut self,
+        told: &mut Trials<G>,
+        summary: Summary,
+        runner: &mut Runner<G>,
+    ) -> Result<()> {
         self.progress.is_refused = false;
         if told.tags[0].is_remeasurement() {
             return Ok(());
@@ -236,7 +241,10 @@ impl<G: Searchable> Search<G> {
     /// Asks until enough batches are out, unless the run is about to end.
     #[inline]
     fn top_up(&mut self, runner: &mut Runner<G>) -> Result<()> {
-        let overlap = self.asks.checked_div(self.ramp).map_or(self.overlap, |more| self.overlap.min(1 + more as usize));
+        let overlap = self
+            .asks
+            .checked_div(self.ramp)
+            .map_or(self.overlap, |more| self.overlap.min(1 + more as usize));
         while !self.has_asked
             && runner.trials.open_batches() < overlap
             && (runner.trials.open_batches() == 0 || !self.is_winding_down(runner))

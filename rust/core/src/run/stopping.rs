@@ -75,8 +75,10 @@ impl<G: Gene> Progress<G> {
         let first = *self.first.get_or_insert(value);
         let before = self.halfway.unwrap_or(first);
         let last = std::mem::replace(&mut self.last, value);
-        let has_overflowed = remoteness > 0.0 && value == f64::INFINITY && last - first > FAR.sqrt();
-        self.is_unbounded = has_overflowed || remoteness >= FAR && value - before > FAR_GAIN * (before - first);
+        let has_overflowed =
+            remoteness > 0.0 && value == f64::INFINITY && last - first > FAR.sqrt();
+        self.is_unbounded =
+            has_overflowed || remoteness >= FAR && value - before > FAR_GAIN * (before - first);
         self.halfway = (remoteness >= FAR.sqrt()).then(|| self.halfway.unwrap_or(value));
     }
 }
@@ -104,7 +106,9 @@ impl<G: Searchable> Search<G> {
             Some(Stop::MaxEvals)
         } else if runner.limits().max_generations.is_some_and(|most| self.generations() >= most) {
             Some(Stop::MaxGenerations)
-        } else if is_refused || is_idle && trials.cache().covers(&self.space) && !self.is_repeat_due(runner) {
+        } else if is_refused
+            || is_idle && trials.cache().covers(&self.space) && !self.is_repeat_due(runner)
+        {
             Some(Stop::Exhausted)
         } else if is_late {
             Some(Stop::MaxSeconds)

@@ -17,25 +17,25 @@ use crate::surrogates::{Kernel, losses};
 use crate::{Points, Score};
 
 /// Proposals are random until there are this many trials.
-const MIN_TRIALS: usize = 7;
+const MIN_TRIALS: usize = 8;
 /// A fit takes cubic time, so it is limited to this many trials, and as many points that are out.
 const MAX_TRIALS: usize = 128;
 /// The process models `gap / (gap + knee)`, where the gap is a loss less the lowest, and the knee is
 /// this quantile of the gaps. Outliers and failures then do no harm.
-const KNEE_QUANTILE: f64 = 0.5;
+const KNEE_QUANTILE: f64 = 0.64;
 /// Far from the trials, it expects this much more than their mean.
-const PESSIMISM: f64 = 0.05;
+const PESSIMISM: f64 = 0.072;
 /// The candidates for a proposal, and the further ones for each point of a batch.
 const CANDIDATES: usize = 256;
 const CANDIDATES_A_POINT: usize = 8;
 /// This share of them is uniform. The others vary one of the best trials, or of the last proposal's
 /// runners-up, so that the search for the highest expected improvement goes on between proposals.
-const UNIFORM_SHARE: f64 = 0.2;
-const PARENTS: usize = 5;
+const UNIFORM_SHARE: f64 = 0.13;
+const PARENTS: usize = 3;
 /// A variation changes about this many variables, by a step that is log-uniform within these limits.
-const CHANGES: f64 = 2.5;
-const MIN_STEP: f64 = 0.01;
-const MAX_STEP: f64 = 0.5;
+const CHANGES: f64 = 2.3;
+const MIN_STEP: f64 = 0.017;
+const MAX_STEP: f64 = 0.36;
 /// Positions within this squared distance are one point.
 const SAME: f64 = 1e-20;
 
@@ -86,7 +86,9 @@ impl Bayesian {
         let is_close = |row: &[f64]| squared_distance(row, position) < separation * separation;
         let dropped = match self.trials.points.rows().position(is_close) {
             Some(row) if self.trials.scores[row] >= score => return,
-            None if self.trials.len() >= MAX_TRIALS => self.ranking()[MAX_TRIALS / 2..].iter().copied().min(),
+            None if self.trials.len() >= MAX_TRIALS => {
+                self.ranking()[MAX_TRIALS / 2..].iter().copied().min()
+            }
             close => close,
         };
         if let Some(dropped) = dropped {
@@ -112,12 +114,18 @@ impl Bayesian {
     }
 
     /// About `count` points. A long run has a cheap objective, so it gets more points from each fit.
-    pub fn propose(&mut self, count: usize, coordinates: &NormalizedCoordinates, rng: &mut Rng) -> Sample {
+    pub fn propose(
+        &mut self,
+        count: usize,
+        coordinates: &NormalizedCoordinates,
+        rng: &mut Rng,
+    ) -> Sample {
         let count = count.max(self.proposed / MAX_TRIALS).clamp(1, MAX_TRIALS);
         self.proposed += count;
         let has_room = self.pending.len() < MAX_TRIALS;
         let is_fitting = self.trials.len() >= MIN_TRIALS && has_room;
-        let mut chosen = is_fitting.then(|| self.choose(count, coordinates, rng)).flatten().unwrap_or_default();
+        let mut chosen =
+            is_fitting.then(|| self.choose(count, coordinates, rng)).flatten().unwrap_or_default();
         chosen.resize_with(count, || random(coordinates, rng));
         let sample = Sample::new(chosen.concat(), coordinates.dimension());
         self.pending.extend(chosen.into_iter().filter(|_| has_room));
@@ -128,7 +136,8 @@ impl Bayesian {
     fn values(&self) -> Option<Col<f64>> {
         let losses = losses(&self.trials.scores);
         let lowest = losses.iter().copied().fold(f64::INFINITY, f64::min);
-        let mut gaps = Vec::from_iter(losses.iter().map(|loss| loss - lowest).filter(|gap| gap.is_normal()));
+        let mut gaps =
+            Vec::from_iter(losses.iter().map(|loss| loss - lowest).filter(|gap| gap.is_normal()));
         gaps.sort_by(f64::total_cmp);
         let knee = gaps.get((KNEE_QUANTILE * gaps.len() as f64) as usize).unwrap_or(&1.0);
         let values = Col::from_fn(losses.len(), |row| 1.0 - knee / (losses[row] - lowest + knee));
@@ -137,7 +146,12 @@ impl Bayesian {
     }
 
     /// The points that are out, and then `count` candidates.
-    fn candidates(&self, count: usize, coordinates: &NormalizedCoordinates, rng: &mut Rng) -> Vec<Vec<f64>> {
+    fn candidates(
+        &self,
+        count: usize,
+        coordinates: &NormalizedCoordinates,
+        rng: &mut Rng,
+    ) -> Vec<Vec<f64>> {
         let best = self.ranking().into_iter().take(PARENTS).map(|row| self.trials.points.row(row));
         let parents = Vec::from_iter(best.chain(self.runners_up.iter().map(|row| &row[..])));
         let candidate = |_| match rng.uniform() < UNIFORM_SHARE {
@@ -147,16 +161,25 @@ impl Bayesian {
         self.pending.iter().cloned().chain((0..count).map(candidate)).collect()
     }
 
-    fn choose(&mut self, count: usize, coordinates: &NormalizedCoordinates, rng: &mut Rng) -> Option<Vec<Vec<f64>>> {
+    fn choose(
+        &mut self,
+        count: usize,
+        coordinates: &NormalizedCoordinates,
+        rng: &mut Rng,
+    ) -> Option<Vec<Vec<f64>>> {
         let (values, axes) = (self.values()?, coordinates.axes());
-        let known = Mat::from_fn(self.trials.len(), axes.len(), |row, i| axes[i].snap(self.trials.points.row(row)[i]));
+        let known = Mat::from_fn(self.trials.len(), axes.len(), |row, i| {
+            axes[i].snap(self.trials.points.row(row)[i])
+        });
         let new_kernel = || Kernel::new(coordinates.count_up_to(Kind::Ordered), axes.len());
         let process = self.kernel.get_or_insert_with(new_kernel).fit(known, &values)?;
         let candidates = self.candidates(CANDIDATES + CANDIDATES_A_POINT * count, coordinates, rng);
-        let points = Mat::from_fn(candidates.len(), axes.len(), |row, i| axes[i].snap(candidates[row][i]));
+        let points =
+            Mat::from_fn(candidates.len(), axes.len(), |row, i| axes[i].snap(candidates[row][i]));
         self.cost += process.cost(candidates.len());
         let mut posterior = process.posterior(points.as_ref());
-        let (mut goal, mut open) = (values.min()?, Vec::from_iter(self.pending.len()..candidates.len()));
+        let (mut goal, mut open) =
+            (values.min()?, Vec::from_iter(self.pending.len()..candidates.len()));
         let (mut pins, mut chosen) = (Points::new(axes.len()), Vec::new());
         let mut unpinned = Vec::from_iter(0..self.pending.len());
         while chosen.len() < count {
@@ -165,16 +188,23 @@ impl Bayesian {
                 pins.push(&candidates[row]);
                 goal = goal.min(posterior.means[row]);
             }
-            let promise = |row: usize| log_expected_gain(goal - posterior.means[row], posterior.variances[row]);
+            let promise = |row: usize| {
+                log_expected_gain(goal - posterior.means[row], posterior.variances[row])
+            };
             open.sort_by_cached_key(|&row| Score::new(promise(row)));
             let is_new = |&row: &usize| {
-                self.trials.points.rows().chain(pins.rows()).all(|old| squared_distance(old, &candidates[row]) > SAME)
+                self.trials
+                    .points
+                    .rows()
+                    .chain(pins.rows())
+                    .all(|old| squared_distance(old, &candidates[row]) > SAME)
             };
             let Some(best) = std::iter::from_fn(|| open.pop()).find(is_new) else { break };
             chosen.push(candidates[best].clone());
             unpinned.push(best);
         }
-        self.runners_up = open.iter().rev().take(PARENTS).map(|&row| candidates[row].clone()).collect();
+        self.runners_up =
+            open.iter().rev().take(PARENTS).map(|&row| candidates[row].clone()).collect();
         Some(chosen)
     }
 }

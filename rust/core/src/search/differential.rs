@@ -59,7 +59,12 @@ pub struct DifferentialEvolution {
 
 impl DifferentialEvolution {
     /// A run of about `length` evaluations from random points and any `start`.
-    pub fn new(length: usize, start: Option<&[f64]>, coordinates: &NormalizedCoordinates, rng: &mut Rng) -> Self {
+    pub fn new(
+        length: usize,
+        start: Option<&[f64]>,
+        coordinates: &NormalizedCoordinates,
+        rng: &mut Rng,
+    ) -> Self {
         let dimension = coordinates.dimension();
         let size = ((length as f64 / EVALUATIONS_A_MEMBER) as usize).min(MAX_ENTRIES / dimension);
         let mut trials = Points::new(dimension);
@@ -87,17 +92,25 @@ impl DifferentialEvolution {
 
     fn has_converged(&self) -> bool {
         let (best, median) = (self.members.scores[0], self.members.scores[self.members.len() / 2]);
-        best.violation == median.violation && best.value - median.value <= ROUNDING * best.value.abs()
+        best.violation == median.violation
+            && best.value - median.value <= ROUNDING * best.value.abs()
     }
 
     fn draw_settings(&self, rng: &mut Rng) -> Settings {
         let mean = self.memory[rng.below(MEMORY)];
-        let mut cauchy = std::iter::repeat_with(|| mean.scale + SPREAD * (PI * rng.uniform()).tan());
+        let mut cauchy =
+            std::iter::repeat_with(|| mean.scale + SPREAD * (PI * rng.uniform()).tan());
         let scale = cauchy.find(|&scale| scale > 0.0).unwrap_or(1.0).min(1.0);
         Settings { scale, crossover: (mean.crossover + SPREAD * rng.normal()).clamp(0.0, 1.0) }
     }
 
-    fn breed(&mut self, index: usize, Settings { scale, crossover }: Settings, axes: &[Axis], rng: &mut Rng) {
+    fn breed(
+        &mut self,
+        index: usize,
+        Settings { scale, crossover }: Settings,
+        axes: &[Axis],
+        rng: &mut Rng,
+    ) {
         let (members, size) = (&self.members.points, self.members.len());
         let elite = members.row(rng.below(((ELITE_SHARE * size as f64) as usize).max(2)));
         let to = members.row((index + 1 + rng.below(size - 1)) % size);
@@ -112,7 +125,9 @@ impl DifferentialEvolution {
             }
             let moved = match axis.kind() {
                 // Options have no differences, so donors that disagree cause a random one.
-                Kind::Categorical if axis.snap(to[i]) != axis.snap(from[i]) && rng.uniform() < scale => {
+                Kind::Categorical
+                    if axis.snap(to[i]) != axis.snap(from[i]) && rng.uniform() < scale =>
+                {
                     axis.origin + rng.uniform()
                 }
                 Kind::Categorical => [*x, elite[i]][usize::from(rng.uniform() < scale)],
@@ -137,14 +152,19 @@ impl DifferentialEvolution {
             }
         }
         let lehmer_mean = |of: fn(&Settings) -> f64| {
-            let moment = |power| wins.iter().map(|(weight, won)| weight * of(won).powi(power)).sum::<f64>();
+            let moment =
+                |power| wins.iter().map(|(weight, won)| weight * of(won).powi(power)).sum::<f64>();
             moment(2) / moment(1).max(f64::MIN_POSITIVE)
         };
-        let learned = Settings { scale: lehmer_mean(|won| won.scale), crossover: lehmer_mean(|won| won.crossover) };
+        let learned = Settings {
+            scale: lehmer_mean(|won| won.scale),
+            crossover: lehmer_mean(|won| won.crossover),
+        };
         if learned.scale > 0.0 {
             self.memory.rotate_left(1);
             let old = &mut self.memory[0];
-            (old.scale, old.crossover) = (old.scale.midpoint(learned.scale), old.crossover.midpoint(learned.crossover));
+            (old.scale, old.crossover) =
+                (old.scale.midpoint(learned.scale), old.crossover.midpoint(learned.crossover));
         }
     }
 }
@@ -157,7 +177,8 @@ impl BatchSolver for DifferentialEvolution {
             }
             self.trials.clone_from(&self.members.points);
             self.settings = (0..self.members.len()).map(|_| self.draw_settings(rng)).collect();
-            (0..self.members.len()).for_each(|row| self.breed(row, self.settings[row], coordinates.axes(), rng));
+            (0..self.members.len())
+                .for_each(|row| self.breed(row, self.settings[row], coordinates.axes(), rng));
         }
         self.trials.len()
     }
@@ -175,7 +196,9 @@ impl BatchSolver for DifferentialEvolution {
         let left = (1.0 - self.spent as f64 / self.length as f64).max(0.0).powf(SHRINK_POWER);
         let mut ranking = Vec::from_iter(0..self.members.len() as u32);
         ranking.sort_by_key(|&row| Reverse(self.members.scores[row as usize].rank()));
-        ranking.truncate(MIN_MEMBERS + (left * (self.first_size - MIN_MEMBERS) as f64).ceil() as usize);
+        ranking.truncate(
+            MIN_MEMBERS + (left * (self.first_size - MIN_MEMBERS) as f64).ceil() as usize,
+        );
         self.members = self.members.gather(&ranking);
         self.archive.take_front(self.archive.len().saturating_sub(ranking.len()));
     }

@@ -54,14 +54,24 @@ impl RestartPolicy for Evolutions {
     fn start(&mut self, context: &mut PolicyContext) -> Option<DifferentialEvolution> {
         let is_first = !std::mem::replace(&mut self.has_started, true);
         let start = (is_first || context.incumbent.is_unexplored).then(|| context.best_position());
-        Some(DifferentialEvolution::new(self.length, start.as_deref(), context.coordinates, context.rng))
+        Some(DifferentialEvolution::new(
+            self.length,
+            start.as_deref(),
+            context.coordinates,
+            context.rng,
+        ))
     }
 
     fn solver(job: &mut DifferentialEvolution) -> &mut dyn BatchSolver {
         job
     }
 
-    fn review(&mut self, job: &mut DifferentialEvolution, spent: usize, _: &mut PolicyContext) -> bool {
+    fn review(
+        &mut self,
+        job: &mut DifferentialEvolution,
+        spent: usize,
+        _: &mut PolicyContext,
+    ) -> bool {
         if spent == 0 {
             self.length = self.length.max(2 * job.spent);
         }

@@ -200,10 +200,13 @@ impl<P: RestartPolicy> Round<P> {
                 }
             }
             let solver = P::solver(&mut self.job);
-            if let Some((gradient, position)) = run.callbacks.gradient.as_ref().zip(solver.wants_gradient()) {
+            if let Some((gradient, position)) =
+                run.callbacks.gradient.as_ref().zip(solver.wants_gradient())
+            {
                 let mut point = Points::zeros(1, run.space.variables);
                 coordinates.write_point(position, run.space, point.genes_mut());
-                let gradient = coordinates.normalize_gradient(gradient(&point)?, point.genes(), run.space);
+                let gradient =
+                    coordinates.normalize_gradient(gradient(&point)?, point.genes(), run.space);
                 solver.absorb_gradient(&gradient, coordinates);
             }
             self.scores.resize(solver.plan(coordinates, level, context.rng), Score::default());

@@ -148,7 +148,12 @@ impl NormalizedCoordinates {
     }
 
     /// The gradient in these coordinates, from the one at a point in the user's.
-    pub fn normalize_gradient(&self, mut gradient: Vec<f64>, point: &[f64], space: &Space) -> Vec<f64> {
+    pub fn normalize_gradient(
+        &self,
+        mut gradient: Vec<f64>,
+        point: &[f64],
+        space: &Space,
+    ) -> Vec<f64> {
         space.logs.iter().for_each(|&i| gradient[i as usize] *= point[i as usize]);
         self.axes.iter().map(|axis| gradient[axis.variable()] * axis.unit).collect()
     }

@@ -9,12 +9,12 @@ use crate::numeric::matrix::dot;
 
 /// The log-normal priors were tuned on the tuning tasks of `benches/model_tuning.py`. A typical
 /// length scale is this times the root of the dimension (Hvarfner and others 2024).
-const LENGTH: f64 = 0.3;
-const OPTION_LENGTH: f64 = 0.6;
-const LENGTH_SPREAD: f64 = 0.8;
+const LENGTH: f64 = 0.15;
+const OPTION_LENGTH: f64 = 0.62;
+const LENGTH_SPREAD: f64 = 0.77;
 /// The same for the noise's variance, relative to the signal's.
-const NOISE: f64 = 0.003;
-const NOISE_SPREAD: f64 = 2.5;
+const NOISE: f64 = 6.2e-05;
+const NOISE_SPREAD: f64 = 2.2;
 const MIN_NOISE: f64 = 1e-9;
 /// The limits on a step of Rprop in a parameter's logarithm, and its factors on the last step.
 const MIN_STEP: f64 = 0.05;
@@ -62,7 +62,8 @@ fn matern(squared: f64) -> (f64, f64) {
 
 impl Kernel {
     pub fn new(ordered: usize, dimension: usize) -> Self {
-        let mut kernel = Self { ordered, logs: Vec::new(), steps: vec![MAX_STEP / 2.0; dimension + 1] };
+        let mut kernel =
+            Self { ordered, logs: Vec::new(), steps: vec![MAX_STEP / 2.0; dimension + 1] };
         kernel.logs = (0..=dimension).map(|index| kernel.prior(index).0).collect();
         kernel
     }
@@ -100,7 +101,13 @@ impl Kernel {
         for axis in 0..from.ncols() {
             let weight = self.length(axis).powi(-2);
             for (j, &x) in to.col(axis).iter().enumerate() {
-                self.add_distances(axis, weight, from.col_as_slice(axis), x, distances.col_as_slice_mut(j));
+                self.add_distances(
+                    axis,
+                    weight,
+                    from.col_as_slice(axis),
+                    x,
+                    distances.col_as_slice_mut(j),
+                );
             }
         }
         distances
@@ -151,7 +158,8 @@ impl Kernel {
         for (index, slope) in gradient.iter().enumerate() {
             let (mean, spread) = self.prior(index);
             let slope = slope - (self.logs[index] - mean) / (spread * spread);
-            let step = self.steps[index] * if slope * self.steps[index] > 0.0 { ONWARD } else { BACK };
+            let step =
+                self.steps[index] * if slope * self.steps[index] > 0.0 { ONWARD } else { BACK };
             self.steps[index] = step.abs().clamp(MIN_STEP, MAX_STEP).copysign(step);
             self.logs[index] += self.steps[index];
         }
@@ -163,8 +171,16 @@ impl GaussianProcess {
         let mut explained = self.kernel.correlations(&self.points, points);
         let means = explained.transpose() * &self.weights;
         self.factor.L().solve_lower_triangular_in_place(&mut explained);
-        let left = explained.col_iter().map(|column| self.variance * (1.0 - column.squared_norm_l2()));
-        Posterior { process: self, points, means, variances: left.collect(), explained, pinned: Vec::new() }
+        let left =
+            explained.col_iter().map(|column| self.variance * (1.0 - column.squared_norm_l2()));
+        Posterior {
+            process: self,
+            points,
+            means,
+            variances: left.collect(),
+            explained,
+            pinned: Vec::new(),
+        }
     }
 
     /// The estimated seconds of a fit, and of its posterior at so many points.
@@ -179,7 +195,8 @@ impl Posterior<'_> {
     pub fn pin(&mut self, index: usize) {
         let GaussianProcess { kernel, variance, .. } = self.process;
         let prior = kernel.correlations(&self.points.subrows(index, 1).to_owned(), self.points);
-        let mut left = prior.row(0).transpose() - self.explained.transpose() * self.explained.col(index);
+        let mut left =
+            prior.row(0).transpose() - self.explained.transpose() * self.explained.col(index);
         self.pinned.iter().for_each(|earlier| left -= earlier * earlier[index]);
         left /= (left[index].max(0.0) + kernel.noise()).sqrt();
         self.variances.iter_mut().zip(left.iter()).for_each(|(own, x)| *own -= variance * x * x);

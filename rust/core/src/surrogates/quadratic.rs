@@ -15,29 +15,29 @@ use crate::numeric::random::{Draw, Rng};
 /// These were tuned on `benches/tuning_families.py`. First come the variances that a run starts
 /// with, relative to that of the Hessian's change.
 const LEAST_NOISE: f64 = 1e-9;
-const FIRST_REMAINDER: f64 = 0.057;
-const FIRST_MISFIT: f64 = 0.0049;
-const FIRST_MISFIT_POWER: f64 = 3.0;
-const FIRST_DIAGONAL: f64 = 5400.0;
+const FIRST_REMAINDER: f64 = 0.037;
+const FIRST_MISFIT: f64 = 0.0019;
+const FIRST_MISFIT_POWER: f64 = 2.5;
+const FIRST_DIAGONAL: f64 = 17000.0;
 /// The limits on those variances, which keep the fit well conditioned, and on the power.
 const VARIANCES: [f64; 2] = [1e-13, 1e5];
 const POWERS: [f64; 2] = [1.0, 6.0];
-/// The remainder is a cubic, and a quartic with this share of its variance.
-const QUARTIC_SHARE: f64 = 0.79;
+/// The remainder is a cubic, and a quartic with this multiple of its variance.
+const QUARTIC_SHARE: f64 = 2.6;
 /// The Hessian may change more along an axis that curves more, by this power of the curvature, which
 /// counts as at least this share of the largest.
-const CHANGE_POWER: f64 = 0.5;
-const CHANGE_FLOOR: f64 = 0.0073;
+const CHANGE_POWER: f64 = 0.85;
+const CHANGE_FLOOR: f64 = 0.021;
 /// Assumptions adapt once there are this many more points than free terms.
 const MIN_FREEDOM: usize = 2;
 /// A fit tries this many warpings, of which the first few are drawn afresh. One that is not the
 /// identity has to lower the deviance by the penalty.
 const WARPINGS: usize = 8;
 const FRESH_WARPINGS: usize = 3;
-const WARPING_PENALTY: f64 = 3.1;
+const WARPING_PENALTY: f64 = 2.6;
 /// It then tries this many other sets of variances, each a log-normal factor away in some.
 const VARIATIONS: usize = 4;
-const VARIANCE_SPREAD: f64 = 1.3;
+const VARIANCE_SPREAD: f64 = 0.9;
 
 /// What the model assumes of the data. Variances are relative to that of the Hessian's change.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -73,7 +73,8 @@ impl Default for Assumptions {
 impl Assumptions {
     fn varied(mut self, rng: &mut Rng) -> Self {
         let factor = (VARIANCE_SPREAD * rng.normal()).exp();
-        let scale = |variance: &mut f64| *variance = (*variance * factor).clamp(VARIANCES[0], VARIANCES[1]);
+        let scale =
+            |variance: &mut f64| *variance = (*variance * factor).clamp(VARIANCES[0], VARIANCES[1]);
         match rng.below(if self.is_noisy { 8 } else { 6 }) {
             0 => scale(&mut self.remainder),
             1 => scale(&mut self.misfit),
@@ -149,16 +150,29 @@ impl Design {
         let free_terms = Mat::from_fn(points.nrows(), n + 2, term);
         let logs = Col::from_fn(n, |i| CHANGE_POWER * (curvatures[i].abs() + CHANGE_FLOOR).ln());
         let weights = Col::from_fn(n, |i| (logs[i] - logs.sum() / n as f64).exp());
-        let (weighted, mut squares) = (&points * weights.as_diagonal(), &points * to_variables.transpose());
+        let (weighted, mut squares) =
+            (&points * weights.as_diagonal(), &points * to_variables.transpose());
         faer::zip!(&mut squares).for_each(|faer::unzip!(x)| *x *= *x);
-        let (products, square_products) = (&weighted * points.transpose(), &squares * squares.transpose());
-        Self { weighted, weights, products, to_variables, squares, square_products, free_terms, curvatures }
+        let (products, square_products) =
+            (&weighted * points.transpose(), &squares * squares.transpose());
+        Self {
+            weighted,
+            weights,
+            products,
+            to_variables,
+            squares,
+            square_products,
+            free_terms,
+            curvatures,
+        }
     }
 
     /// The estimated seconds of a fit, with the step that follows it.
     pub fn cost(&self) -> f64 {
         let (count, n) = (self.weighted.nrows() as f64, self.weighted.ncols() as f64);
-        1e-9 * (10_000.0 + count * (500.0 + count * (10.0 + 0.3 * n + 0.05 * count)) + 100.0 * n * n)
+        1e-9 * (10_000.0
+            + count * (500.0 + count * (10.0 + 0.3 * n + 0.05 * count))
+            + 100.0 * n * n)
     }
 
     fn regression(&self, assumed: Assumptions) -> Option<Regression> {
@@ -169,7 +183,9 @@ impl Design {
             let distance = column[0];
             for (t, squares) in column.iter_mut().zip(&self.square_products.col_as_slice(j)[j..]) {
                 // The first two terms are among the free ones, and only improve the conditioning.
-                *t = 1.0 + *t * (1.0 + *t * (1.0 + *t * (remainder + *t * quartic))) + diagonal * squares;
+                *t = 1.0
+                    + *t * (1.0 + *t * (1.0 + *t * (remainder + *t * quartic)))
+                    + diagonal * squares;
             }
             column[0] += noise + misfit * distance.powf(misfit_power) + 1e-14 * column[0];
         }
@@ -184,7 +200,12 @@ impl Design {
     }
 
     /// Tries a few other assumptions, and keeps those under which the gaps are likeliest.
-    fn adapt(&self, gaps: &[f64], assumed: &mut Assumptions, rng: &mut Rng) -> Option<(Regression, Explanation)> {
+    fn adapt(
+        &self,
+        gaps: &[f64],
+        assumed: &mut Assumptions,
+        rng: &mut Rng,
+    ) -> Option<(Regression, Explanation)> {
         let mut regression = self.regression(*assumed)?;
         let mut best = regression.explain(gaps, assumed.warping);
         if !best.deviance.is_finite() {
@@ -198,7 +219,9 @@ impl Design {
         for turn in 0..WARPINGS {
             let warping = match turn {
                 0 => Warping::IDENTITY,
-                _ if turn < FRESH_WARPINGS || assumed.warping == Warping::IDENTITY => Warping::random(typical, rng),
+                _ if turn < FRESH_WARPINGS || assumed.warping == Warping::IDENTITY => {
+                    Warping::random(typical, rng)
+                }
                 _ => assumed.warping.nudged(rng),
             };
             let other = regression.explain(gaps, warping);
@@ -220,7 +243,8 @@ impl Design {
     /// Fits the gaps between the points' losses and the lowest, and adapts the assumptions to them.
     pub fn fit(&self, gaps: &[f64], assumed: &mut Assumptions, rng: &mut Rng) -> Option<Quadratic> {
         let (regression, best) = self.adapt(gaps, assumed, rng)?;
-        let (n, freedom) = (self.weighted.ncols(), gaps.len().saturating_sub(self.free_terms.ncols()));
+        let (n, freedom) =
+            (self.weighted.ncols(), gaps.len().saturating_sub(self.free_terms.ncols()));
         let variance = best.residuals.squared_norm_l2() / freedom.max(1) as f64;
         let mut weights = best.residuals;
         regression.covariance.L().transpose().solve_upper_triangular_in_place(weights.as_mat_mut());
@@ -233,11 +257,16 @@ impl Design {
         let model = Quadratic {
             gradient: best.coefficients.subrows(0, n).to_owned(),
             hessian,
-            gradient_covariance: Mat::from_fn(n, n, |i, j| variance * (spread[(i, j)] - f64::from(i == j) * self.weights[i])),
-            denoised: (0..gaps.len()).map(|i| best.values[i] - assumed.noise * weights[i]).collect(),
+            gradient_covariance: Mat::from_fn(n, n, |i, j| {
+                variance * (spread[(i, j)] - f64::from(i == j) * self.weights[i])
+            }),
+            denoised: (0..gaps.len())
+                .map(|i| best.values[i] - assumed.noise * weights[i])
+                .collect(),
             noise: (variance * assumed.noise).sqrt(),
         };
-        (model.hessian.is_all_finite() && model.gradient_covariance.is_all_finite()).then_some(model)
+        (model.hessian.is_all_finite() && model.gradient_covariance.is_all_finite())
+            .then_some(model)
     }
 }
 
@@ -255,7 +284,8 @@ impl Regression {
         residuals -= &self.terms * &coefficients;
         // This is the restricted likelihood, with the overall variance at its best value.
         let freedom = gaps.len().saturating_sub(coefficients.nrows()) as f64;
-        let misfit = residuals.norm_l2().max(f64::MIN_POSITIVE).ln() - log_slopes / gaps.len() as f64;
+        let misfit =
+            residuals.norm_l2().max(f64::MIN_POSITIVE).ln() - log_slopes / gaps.len() as f64;
         let penalty = if warping == Warping::IDENTITY { 0.0 } else { WARPING_PENALTY };
         let deviance = self.log_determinant + 2.0 * freedom * misfit + penalty;
         Explanation { values, coefficients, residuals, deviance }

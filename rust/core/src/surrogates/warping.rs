@@ -29,7 +29,8 @@ impl Warping {
     /// A small change, of a size that is log-uniform over three decades.
     pub fn nudged(self, rng: &mut Rng) -> Self {
         let size = 1e-3_f64.powf(rng.uniform());
-        let power = if rng.below(2) == 0 { self.power } else { self.power + size * rng.normal() / 4.0 };
+        let power =
+            if rng.below(2) == 0 { self.power } else { self.power + size * rng.normal() / 4.0 };
         Self { power: power.max(0.0), knee: self.knee * (size * rng.normal()).exp() }
     }
 

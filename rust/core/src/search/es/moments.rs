@@ -4,8 +4,8 @@ use fearless_simd::Level;
 use serde::{Deserialize, Serialize};
 
 use crate::numeric::gaussian::Gaussian;
-use crate::{Space, packed};
 use crate::space::{Axis, NormalizedCoordinates};
+use crate::{Space, packed};
 
 /// A Gaussian in search coordinates.
 #[derive(Clone, Serialize, Deserialize)]

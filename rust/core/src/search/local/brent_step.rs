@@ -67,7 +67,8 @@ impl BrentStep {
         let effects = [0.0].into_iter().chain(self.untested.iter().map(effect));
         let pairs = Vec::from_iter(effects.zip(scores.iter().map(|&score| loss(score))));
         let margin = |size: f64| (NOISE_MARGIN * self.noise).max(ROUNDING * size.abs());
-        let agree = |a: &(f64, f64), b: &(f64, f64)| a.0 - b.0 > margin(a.1) && a.1 - b.1 > margin(a.1);
+        let agree =
+            |a: &(f64, f64), b: &(f64, f64)| a.0 - b.0 > margin(a.1) && a.1 - b.1 > margin(a.1);
         self.is_additive &= pairs.iter().any(|pair| pair.0 != 0.0)
             && pairs.iter().all(|a| pairs.iter().all(|b| !agree(a, b)));
         self.untested.clear();
@@ -114,7 +115,8 @@ impl BatchSolver for BrentStep {
             return 1 + self.untested.len();
         }
         if self.rounds == 0 {
-            self.untested = sample(rng, self.base.len(), self.base.len().min(MAX_UNDONE)).into_vec();
+            self.untested =
+                sample(rng, self.base.len(), self.base.len().min(MAX_UNDONE)).into_vec();
         }
         // Each axis tries a random place, then both ends of the starting box, and then searches.
         let place = |(profile, axis): (&Vec<_>, &crate::space::Axis)| match self.rounds {
@@ -137,7 +139,11 @@ impl BatchSolver for BrentStep {
     fn position(&self, index: usize, _coordinates: &NormalizedCoordinates, position: &mut [f64]) {
         if self.is_testing() {
             position.copy_from_slice(&self.probes);
-            return self.untested.get(index.wrapping_sub(1)).into_iter().for_each(|&i| position[i] = self.base[i]);
+            return self
+                .untested
+                .get(index.wrapping_sub(1))
+                .into_iter()
+                .for_each(|&i| position[i] = self.base[i]);
         }
         let is_joint = self.base_loss.is_some() && index == self.probes.len();
         position.copy_from_slice(if is_joint { &self.joint } else { &self.base });

@@ -55,8 +55,10 @@ impl Differences {
         if error < self.best.map_or(f64::INFINITY, |best| best.0) {
             self.best = Some((error, self.rung));
         }
-        let is_chosen = error * (variables as f64).sqrt() < MAX_ERROR || self.rung + 1 == STEPS.len();
-        self.rung = if is_chosen { self.best.map_or(self.rung, |best| best.1) } else { self.rung + 1 };
+        let is_chosen =
+            error * (variables as f64).sqrt() < MAX_ERROR || self.rung + 1 == STEPS.len();
+        self.rung =
+            if is_chosen { self.best.map_or(self.rung, |best| best.1) } else { self.rung + 1 };
         is_chosen
     }
 }

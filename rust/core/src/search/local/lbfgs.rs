@@ -111,7 +111,10 @@ impl Lbfgs {
                 false => slope,
             }
         };
-        self.take_slopes(coordinates.axes()[..n].iter().enumerate().map(slope).collect(), coordinates);
+        self.take_slopes(
+            coordinates.axes()[..n].iter().enumerate().map(slope).collect(),
+            coordinates,
+        );
     }
 
     /// Takes the slopes of the loss along the real axes.
@@ -165,8 +168,14 @@ impl Lbfgs {
         if slope < 0.0 && slope.is_finite() {
             let length = norm(&direction);
             direction.iter_mut().zip(&self.scales).for_each(|(entry, scale)| *entry *= scale);
-            self.phase =
-                Phase::Line(Line { direction, norm: length, slope, length: 1.0, trials: Vec::new(), rounds: 0 });
+            self.phase = Phase::Line(Line {
+                direction,
+                norm: length,
+                slope,
+                length: 1.0,
+                trials: Vec::new(),
+                rounds: 0,
+            });
         } else {
             self.recover(coordinates);
         }
@@ -264,14 +273,17 @@ impl BatchSolver for Lbfgs {
         position.copy_from_slice(&self.position);
         match &self.phase {
             Phase::Calibration => {
-                for (i, axis) in coordinates.axes()[..coordinates.count_up_to(Kind::Real)].iter().enumerate() {
+                for (i, axis) in
+                    coordinates.axes()[..coordinates.count_up_to(Kind::Real)].iter().enumerate()
+                {
                     position[i] = self.differences.test_point(axis, self.variable(i), index);
                 }
             }
             Phase::Gradient => {
                 let reals = coordinates.count_up_to(Kind::Real);
                 let (i, side) = (index % reals, index / reals);
-                position[i] += self.differences.offset(&coordinates.axes()[i], self.variable(i), side);
+                position[i] +=
+                    self.differences.offset(&coordinates.axes()[i], self.variable(i), side);
             }
             Phase::Line(line) => {
                 add_scaled(position, line.length_at(index), &line.direction);
@@ -289,7 +301,8 @@ impl BatchSolver for Lbfgs {
             }
             Phase::Calibration => {
                 let changes = [0, 1].map(|index| loss(scores[index]) - self.loss);
-                let is_chosen = self.differences.calibrate(changes, coordinates.count_up_to(Kind::Real));
+                let is_chosen =
+                    self.differences.calibrate(changes, coordinates.count_up_to(Kind::Real));
                 self.phase = if is_chosen { Phase::Gradient } else { Phase::Calibration };
             }
             Phase::Gradient => self.absorb_differences(scores, coordinates),

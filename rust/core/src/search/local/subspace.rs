@@ -93,7 +93,15 @@ fn has_digits(value: f64) -> bool {
 impl SubspaceDescent {
     pub fn new(position: Vec<f64>, width: usize) -> Self {
         let means = [position.clone(), position.clone()];
-        Self { position, means, trend: 1.0, step: FIRST_STEP, magnification: 1.0, width, ..Self::default() }
+        Self {
+            position,
+            means,
+            trend: 1.0,
+            step: FIRST_STEP,
+            magnification: 1.0,
+            width,
+            ..Self::default()
+        }
     }
 
     fn probe_length(&self) -> f64 {
@@ -125,7 +133,12 @@ impl SubspaceDescent {
 
     /// Moves to the least of the parabola through the line's losses, and returns how many lengths
     /// away that is, at most `most`.
-    fn follow_line(&mut self, losses: &[f64], most: f64, coordinates: &NormalizedCoordinates) -> f64 {
+    fn follow_line(
+        &mut self,
+        losses: &[f64],
+        most: f64,
+        coordinates: &NormalizedCoordinates,
+    ) -> f64 {
         let (here, near, far) = (losses[0], losses[1], losses[2]);
         let curvature = far - 2.0 * near + here;
         let lengths = match curvature {
@@ -147,7 +160,9 @@ impl SubspaceDescent {
         }
         self.steps += 1;
         let rate = (TREND_STEPS / (self.steps as f64 + TREND_STEPS)).max(MIN_TREND_RATE);
-        for (mean, rate) in self.means.iter_mut().zip([(4.0 * rate).clamp(MIN_FAST_RATE, 1.0), rate]) {
+        for (mean, rate) in
+            self.means.iter_mut().zip([(4.0 * rate).clamp(MIN_FAST_RATE, 1.0), rate])
+        {
             mean.iter_mut().zip(&self.position).for_each(|(mean, x)| *mean += rate * (x - *mean));
         }
         self.is_trend = self.steps.is_multiple_of(2);
@@ -159,7 +174,8 @@ impl SubspaceDescent {
 
     fn is_done(&self) -> bool {
         let (n, is_rough) = (self.position.len(), self.noise > 0.0 || !self.has_digits);
-        let is_slow = matches!(self.records[..], [.., a, b, c, _] if b - c > SLOW_CONVERGENCE * (a - b));
+        let is_slow =
+            matches!(self.records[..], [.., a, b, c, _] if b - c > SLOW_CONVERGENCE * (a - b));
         is_slow && !is_rough
             || self.evaluations > MAX_LENGTH * n
             || self.idle > MAX_IDLE_ROUNDS.max(if self.noise > 0.0 { n / MAX_PROBES } else { 0 })
@@ -180,7 +196,11 @@ impl BatchSolver for SubspaceDescent {
         position.copy_from_slice(&self.position);
         let reals = &mut position[..coordinates.count_up_to(Kind::Real)];
         match self.line.is_empty() {
-            true => add_signs(reals, self.probe_length() / (reals.len() as f64).sqrt(), self.seeds[index]),
+            true => add_signs(
+                reals,
+                self.probe_length() / (reals.len() as f64).sqrt(),
+                self.seeds[index],
+            ),
             false => add_scaled(reals, index as f64, &self.line),
         }
         coordinates.clamp(position);

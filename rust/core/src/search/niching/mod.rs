@@ -146,7 +146,9 @@ impl Niching {
 
     /// The lowest score that counts as an optimum.
     fn threshold(&self, best: Score) -> Score {
-        let tolerance = self.tolerance.unwrap_or((TOLERANCE * self.value_range(best)).max(self.state.roughness));
+        let tolerance = self
+            .tolerance
+            .unwrap_or((TOLERANCE * self.value_range(best)).max(self.state.roughness));
         let value = best.value - tolerance - OPTIMUM_ROUNDING * best.value.abs().min(f64::MAX);
         // Recalled optima count until the samples have given a scale to judge them by.
         let recalled = self.state.recalled.filter(|_| self.state.median.is_none());
@@ -265,7 +267,10 @@ impl RestartPolicy for Niching {
                     return false;
                 }
                 let spread = ROUGH_SPREADS * climb.spread;
-                if spent == 0 && radius(climb) < ROUGH_RADIUS && best.value - climb.best.value < spread {
+                if spent == 0
+                    && radius(climb) < ROUGH_RADIUS
+                    && best.value - climb.best.value < spread
+                {
                     self.state.roughness = spread;
                 }
                 let result = Solution { position: climb.best_position.clone(), score: climb.best };

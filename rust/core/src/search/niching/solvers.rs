@@ -3,12 +3,12 @@
 use fearless_simd::Level;
 use serde::{Deserialize, Serialize};
 
+use crate::Score;
 use crate::numeric::matrix::squared_distance;
 use crate::numeric::random::Rng;
 use crate::search::es::EvolutionStrategy;
 use crate::search::scheduler::{BatchSolver, Sample};
 use crate::space::NormalizedCoordinates;
-use crate::Score;
 
 /// A test's first point lies this far along its segment: near the middle, but off any lattice.
 const FIRST_TEST_POINT: f64 = 0.47;

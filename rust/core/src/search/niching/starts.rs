@@ -73,7 +73,8 @@ impl Niching {
         let (centre, _) = optima.get((context.rng.uniform() * optima.len() as f64) as usize)?;
         // In an over-wide box, half of the searches are on the scale that may be all that matters.
         let share = context.coordinates.telling_share();
-        let unit = if share < 1.0 && context.rng.below(2) == 0 { share } else { self.state.spacing };
+        let unit =
+            if share < 1.0 && context.rng.below(2) == 0 { share } else { self.state.spacing };
         let width = log_uniform(NEAR_WIDTH, unit, context);
         Some(climbing(beside(centre, NEAR_OFFSET * width, context), NEAR_STEP * width, 0, context))
     }

@@ -15,8 +15,6 @@ use crate::space::Kind;
 
 /// With more variables than this, a surrogate takes too long to fit and too many trials to learn.
 pub const MAX_FOR_SURROGATES: usize = 40;
-/// CMA-ES is given up once its values vary by less than this many times the noise.
-const MIN_SPREAD_IN_NOISE: f64 = 0.0001;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Solver {
@@ -45,7 +43,9 @@ impl Solver {
     }
 
     pub fn coordinate_search(start: Vec<f64>, context: &mut PolicyContext) -> Self {
-        Self::CoordinateSearch(CoordinateSearch::new(start, context.coordinates, context.rng).into())
+        Self::CoordinateSearch(
+            CoordinateSearch::new(start, context.coordinates, context.rng).into(),
+        )
     }
 
     fn lbfgs(start: Vec<f64>, scales: Vec<f64>, context: &PolicyContext) -> Self {
@@ -62,7 +62,12 @@ pub struct Descents {
 
 impl Descents {
     /// `scales` are the sizes of the variables, if they are not those of the starting box.
-    pub fn start(&self, start: Vec<f64>, scales: Option<Vec<f64>>, context: &mut PolicyContext) -> Solver {
+    pub fn start(
+        &self,
+        start: Vec<f64>,
+        scales: Option<Vec<f64>>,
+        context: &mut PolicyContext,
+    ) -> Solver {
         let reals = context.coordinates.count_up_to(Kind::Real);
         let is_plain = scales.is_none();
         let scales = scales.unwrap_or_else(|| vec![1.0; start.len()]);
@@ -81,7 +86,13 @@ impl Descents {
 
     /// Looks at a solver after a round, and puts any that follows it in its place. Returns whether
     /// the job goes on. A patient job is not given up for trailing the incumbent.
-    pub fn review(&mut self, solver: &mut Solver, spent: usize, is_patient: bool, context: &mut PolicyContext) -> bool {
+    pub fn review(
+        &mut self,
+        solver: &mut Solver,
+        spent: usize,
+        is_patient: bool,
+        context: &mut PolicyContext,
+    ) -> bool {
         let best = context.incumbent.score;
         let trails = match solver {
             Solver::TrustRegion(own) => {
@@ -99,7 +110,7 @@ impl Descents {
             }
             Solver::Sample(_) => return false,
             Solver::Lbfgs(own) => own.cannot_reach(best),
-            Solver::Cma(own) => own.cannot_reach(best) || own.spread < MIN_SPREAD_IN_NOISE * context.noise,
+            Solver::Cma(own) => own.cannot_reach(best),
             Solver::Evolution(own) => own.cannot_reach(best),
             Solver::BrentStep(_) | Solver::CoordinateSearch(_) => false,
         };
@@ -113,11 +124,19 @@ impl Descents {
     fn successor(&self, ended: &Solver, context: &mut PolicyContext) -> Option<Solver> {
         let end = match ended {
             Solver::Subspace(own) => {
-                return Some(Solver::lbfgs(own.position.clone(), vec![1.0; own.position.len()], context));
+                return Some(Solver::lbfgs(
+                    own.position.clone(),
+                    vec![1.0; own.position.len()],
+                    context,
+                ));
             }
             Solver::BrentStep(own) if own.is_additive => {
                 let start = context.best_position();
-                return Some(Solver::lbfgs(start, vec![1.0; context.coordinates.dimension()], context));
+                return Some(Solver::lbfgs(
+                    start,
+                    vec![1.0; context.coordinates.dimension()],
+                    context,
+                ));
             }
             Solver::CoordinateSearch(own) if own.has_improved => {
                 return Some(self.start(own.position.clone(), None, context));

@@ -79,12 +79,17 @@ impl Opening {
     }
 
     /// The lead's first solver, unless it has begun.
-    pub fn begin(&mut self, descents: &mut Descents, context: &mut PolicyContext) -> Option<Solver> {
+    pub fn begin(
+        &mut self,
+        descents: &mut Descents,
+        context: &mut PolicyContext,
+    ) -> Option<Solver> {
         if self.stage != Stage::Waiting {
             return None;
         }
         self.stage = Stage::Running;
-        let (dimension, is_mixed) = (context.coordinates.dimension(), context.coordinates.is_mixed());
+        let (dimension, is_mixed) =
+            (context.coordinates.dimension(), context.coordinates.is_mixed());
         (self.proposals_left, self.separation) = match is_mixed {
             _ if dimension > MAX_FOR_SURROGATES || context.has_gradient => (0, 0.0),
             true => (MIXED_PROPOSALS, 0.0),
@@ -98,7 +103,12 @@ impl Opening {
         proposals.or_else(|| Some(Solver::coordinate_search(context.best_position(), context)))
     }
 
-    pub fn propose(&mut self, count: usize, descents: &mut Descents, context: &mut PolicyContext) -> Option<Solver> {
+    pub fn propose(
+        &mut self,
+        count: usize,
+        descents: &mut Descents,
+        context: &mut PolicyContext,
+    ) -> Option<Solver> {
         if self.proposals_left == 0 || descents.allowance <= 0.0 {
             self.proposals_left = 0;
             return None;
@@ -117,7 +127,13 @@ impl Opening {
     }
 
     /// Looks at the lead after a round, and may give it another solver. Returns whether it goes on.
-    pub fn review(&mut self, solver: &mut Solver, goes_on: bool, descents: &mut Descents, context: &mut PolicyContext) -> bool {
+    pub fn review(
+        &mut self,
+        solver: &mut Solver,
+        goes_on: bool,
+        descents: &mut Descents,
+        context: &mut PolicyContext,
+    ) -> bool {
         match solver {
             Solver::TrustRegion(region) if goes_on => {
                 if !region.follow(context.incumbent) {
@@ -159,7 +175,8 @@ impl Opening {
             }
             self.descended = self.descended.max(Some(region.score));
         }
-        let is_descent_due = self.paused.is_none() && self.descended.is_none_or(|end| has_gained(end, context));
+        let is_descent_due =
+            self.paused.is_none() && self.descended.is_none_or(|end| has_gained(end, context));
         if (context.coordinates.is_mixed() || !is_descent_due && !self.has_waited(context))
             && let Some(proposals) = self.propose(context.width(), descents, context)
         {
@@ -169,7 +186,9 @@ impl Opening {
             return Some(self.descend(descents, context));
         }
         let is_due = !std::mem::replace(&mut self.has_searched_axes, true);
-        is_due.then(|| Solver::BrentStep(BrentStep::new(context.best_position(), context.noise).into()))
+        is_due.then(|| {
+            Solver::BrentStep(BrentStep::new(context.best_position(), context.noise).into())
+        })
     }
 }
 

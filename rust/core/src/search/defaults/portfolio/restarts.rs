@@ -43,7 +43,7 @@ const EVOLUTION_SHARE: f64 = 0.25;
 const CREDIT_MEMORY: f64 = 0.5;
 const CREDIT: f64 = 0.25;
 /// The first wide run has this many times the usual population, and each later one this many times
-/// the last one's, until a generation would take this many numbers.
+/// the last one's, until a generation would take this many numbers. Noise counts as one more run.
 const FIRST_POPULATION: f64 = 2.5;
 const GROWTH: f64 = 2.3;
 const MAX_ENTRIES: usize = 1 << 19;
@@ -77,15 +77,23 @@ pub struct Restarts {
 impl Restarts {
     /// Whether enough has been tried for a lack of progress to mean convergence.
     pub fn is_settled(&self) -> bool {
-        self.allocator.is_some() && (!self.are_scales_open || self.fruitless_rescales >= FRUITLESS_RESCALES)
+        self.allocator.is_some()
+            && (!self.are_scales_open || self.fruitless_rescales >= FRUITLESS_RESCALES)
     }
 
     /// Looks at a restart after a round of `spent` points. Returns whether it keeps running.
-    pub fn review(&mut self, restart: Restart, job: &mut Job, (spent, goes_on): (usize, bool), context: &PolicyContext) -> bool {
+    pub fn review(
+        &mut self,
+        restart: Restart,
+        job: &mut Job,
+        (spent, goes_on): (usize, bool),
+        context: &PolicyContext,
+    ) -> bool {
         let (Some(allocator), arm) = (&mut self.allocator, restart as usize) else { return false };
         allocator.charge(arm, spent);
         job.turn += spent;
-        let is_long = job.turn > TURN * context.coordinates.dimension() * context.batch_size.isqrt();
+        let is_long =
+            job.turn > TURN * context.coordinates.dimension() * context.batch_size.isqrt();
         if goes_on && !(is_long && matches!(job.solver, Solver::Cma(_))) {
             return true;
         }
@@ -99,17 +107,28 @@ impl Restarts {
         false
     }
 
-    pub fn start(&mut self, descents: &Descents, context: &mut PolicyContext) -> Option<(Restart, Solver)> {
+    pub fn start(
+        &mut self,
+        descents: &Descents,
+        context: &mut PolicyContext,
+    ) -> Option<(Restart, Solver)> {
         let (best, coordinates) = (context.best_position(), context.coordinates);
         let rescale_share = RESCALE_SHARE / best.len() as f64;
-        let shares = [rescale_share, WIDE_SHARE, EVOLUTION_SHARE, NARROW_SHARE, DESCENT_SHARE, KICK_SHARE];
-        let allocator = self.allocator.get_or_insert_with(|| Allocator::new(&shares, CREDIT_MEMORY));
+        let shares =
+            [rescale_share, WIDE_SHARE, EVOLUTION_SHARE, NARROW_SHARE, DESCENT_SHARE, KICK_SHARE];
+        let allocator =
+            self.allocator.get_or_insert_with(|| Allocator::new(&shares, CREDIT_MEMORY));
         self.are_scales_open = scales::are_open(&best, coordinates);
-        let arms = allocator.order().into_iter().filter(|&arm| shares[arm] > 0.0 && (RESTARTS[arm] != Rescale || self.are_scales_open));
+        let arms = allocator
+            .order()
+            .into_iter()
+            .filter(|&arm| shares[arm] > 0.0 && (RESTARTS[arm] != Rescale || self.are_scales_open));
         // Jobs that run side by side are of different kinds, as far as possible.
         let arm = arms.min_by_key(|&arm| self.running[arm])?;
         self.running[arm] += 1;
-        if let Some(index) = self.paused.iter().position(|job| job.role == Role::Restart(RESTARTS[arm])) {
+        if let Some(index) =
+            self.paused.iter().position(|job| job.role == Role::Restart(RESTARTS[arm]))
+        {
             return Some((RESTARTS[arm], self.paused.remove(index).solver));
         }
         let solver = match RESTARTS[arm] {
@@ -124,8 +143,11 @@ impl Restarts {
                 descents.start(start, None, context)
             }
             Evolution => {
-                let length = (EVOLUTION_LENGTH * best.len()).max((EVOLUTION_GROWTH * allocator.spent(arm) as f64) as usize);
-                Solver::Evolution(DifferentialEvolution::new(length, None, coordinates, context.rng).into())
+                let length = (EVOLUTION_LENGTH * best.len())
+                    .max((EVOLUTION_GROWTH * allocator.spent(arm) as f64) as usize);
+                Solver::Evolution(
+                    DifferentialEvolution::new(length, None, coordinates, context.rng).into(),
+                )
             }
             kind @ (Wide | Narrow) => self.cma(kind == Wide, best, context),
         };
@@ -133,9 +155,10 @@ impl Restarts {
     }
 
     fn cma(&mut self, is_wide: bool, best: Vec<f64>, context: &mut PolicyContext) -> Solver {
-        let PolicyContext { coordinates, rng, batch_size, .. } = context;
+        let PolicyContext { coordinates, rng, batch_size, noise, .. } = context;
+        let growths = self.wide_runs + i32::from(*noise > 0.0);
         let usual = EvolutionStrategy::usual_population(coordinates.dimension());
-        let widest = ((FIRST_POPULATION * usual as f64 * GROWTH.powi(self.wide_runs)) as usize)
+        let widest = ((FIRST_POPULATION * usual as f64 * GROWTH.powi(growths)) as usize)
             .min(MAX_ENTRIES / coordinates.dimension())
             .max(usual);
         let anywhere = coordinates.random(MARGIN, rng);
@@ -144,7 +167,8 @@ impl Restarts {
             (if self.wide_runs == 1 { best } else { anywhere }, WIDE_STEP, widest as f64)
         } else {
             // As in BIPOP, it lies between the usual one and half of the widest.
-            let population = usual as f64 * (0.5 * widest as f64 / usual as f64).max(1.0).powf(rng.uniform().powi(2));
+            let population = usual as f64
+                * (0.5 * widest as f64 / usual as f64).max(1.0).powf(rng.uniform().powi(2));
             let mean = if rng.below(2) == 0 { best } else { anywhere };
             (mean, MAX_NARROW_STEP * NARROW_STEP_RANGE.powf(rng.uniform()), population)
         };

@@ -16,14 +16,20 @@ const FLIP_RATE: f64 = 0.3;
 
 /// Whether any real variable may matter on a scale that uniform points do not meet.
 pub fn are_open(best: &[f64], coordinates: &NormalizedCoordinates) -> bool {
-    coordinates.axes().iter().zip(best).filter(|(axis, _)| axis.kind() == Kind::Real).any(|(axis, x)| {
-        let size = (x - axis.clamp(0.0)).abs();
-        !axis.is_bounded() || axis.telling_share() < 1.0 || size > 0.0 && size < TINY
-    })
+    coordinates.axes().iter().zip(best).filter(|(axis, _)| axis.kind() == Kind::Real).any(
+        |(axis, x)| {
+            let size = (x - axis.clamp(0.0)).abs();
+            !axis.is_bounded() || axis.telling_share() < 1.0 || size > 0.0 && size < TINY
+        },
+    )
 }
 
 /// A start with random sizes, and the scale of each of its variables.
-pub fn rescaled(best: &[f64], coordinates: &NormalizedCoordinates, rng: &mut Rng) -> (Vec<f64>, Vec<f64>) {
+pub fn rescaled(
+    best: &[f64],
+    coordinates: &NormalizedCoordinates,
+    rng: &mut Rng,
+) -> (Vec<f64>, Vec<f64>) {
     let (is_near_best, decades) = (rng.below(2) == 0, DECADES * rng.uniform());
     let draw = |(axis, &x): (&Axis, &f64)| {
         if axis.kind() != Kind::Real {
@@ -35,7 +41,8 @@ pub fn rescaled(best: &[f64], coordinates: &NormalizedCoordinates, rng: &mut Rng
             false => axis.usual_size().copysign(axis.origin + 0.5 - anchor),
         };
         let sign = if rng.uniform() < FLIP_RATE { -1.0 } else { 1.0 };
-        let offset = if is_kept { known } else { sign * known * 10_f64.powf(decades * rng.normal()) };
+        let offset =
+            if is_kept { known } else { sign * known * 10_f64.powf(decades * rng.normal()) };
         let inside = [anchor + offset, anchor - offset].into_iter().find(|&x| axis.clamp(x) == x);
         let x = inside.unwrap_or_else(|| axis.clamp(axis.origin + rng.uniform()));
         let scale = (2.0 * (x - anchor).abs()).max(f64::EPSILON * anchor.abs());

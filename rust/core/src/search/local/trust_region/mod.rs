@@ -25,25 +25,25 @@ use crate::{Points, Score};
 
 /// The first radius, as a share of a bounded axis, and of an unbounded one's starting range.
 const BOUNDED_RADIUS: f64 = 0.28;
-const UNBOUNDED_RADIUS: f64 = 0.14;
+const UNBOUNDED_RADIUS: f64 = 0.18;
 /// A probe keeps this share of the radius away from the places that its axis has tried.
 const PROBE_CLEARANCE: f64 = 0.3;
 /// A round has at most this many points.
 const MAX_WIDTH: usize = 256;
 /// A step is good or poor by the share of its predicted gain that comes true.
-const GOOD: f64 = 0.34;
-const POOR: f64 = 0.048;
+const GOOD: f64 = 0.4;
+const POOR: f64 = 0.03;
 /// The next radius is the step's length times the first number of its kind. A short step counts as
 /// being as long as the second.
-const GOOD_FACTOR: f64 = 2.3;
-const GOOD_LENGTH: f64 = 0.17;
-const FAIR_FACTOR: f64 = 1.4;
-const FAIR_LENGTH: f64 = 0.56;
-const POOR_FACTOR: f64 = 0.95;
-const POOR_LENGTH: f64 = 0.84;
+const GOOD_FACTOR: f64 = 2.0;
+const GOOD_LENGTH: f64 = 0.15;
+const FAIR_FACTOR: f64 = 1.7;
+const FAIR_LENGTH: f64 = 0.59;
+const POOR_FACTOR: f64 = 0.85;
+const POOR_LENGTH: f64 = 0.74;
 /// Those factors hold for this many variables. With more, one poor step says less.
 const USUAL_DIMENSION: f64 = 5.0;
-const PACE_POWER: f64 = 0.54;
+const PACE_POWER: f64 = 0.56;
 const MAX_PACE: f64 = 2.0;
 /// The region grows by this factor while the surrogate varies by less than so many times the noise.
 const NOISY_FACTOR: f64 = 1.05;
@@ -170,13 +170,16 @@ impl TrustRegion {
 
     fn probe(&mut self, coordinates: &NormalizedCoordinates) {
         let radii = Vec::from_iter(self.region.reaches());
-        while self.round.len() < self.width && let Some((i, side)) = self.probes.pop() {
+        while self.round.len() < self.width
+            && let Some((i, side)) = self.probes.pop()
+        {
             let (axis, mut position) = (&coordinates.axes()[i], self.centre.clone());
             let is_clear = |x: &f64| {
                 let mut known = self.trials.points.rows().chain(self.round.rows());
                 known.all(|row| (row[i] - x).abs() > PROBE_CLEARANCE * radii[i])
             };
-            let places = [1.0, -1.0, 2.0, -2.0].map(|k| axis.clamp(position[i] + k * side * radii[i]));
+            let places =
+                [1.0, -1.0, 2.0, -2.0].map(|k| axis.clamp(position[i] + k * side * radii[i]));
             position[i] = places.into_iter().find(is_clear).unwrap_or(places[0]);
             self.round.push(&position);
         }

@@ -76,7 +76,11 @@ impl Region {
     }
 
     /// The nearby bounds in local coordinates, as the half-spaces `normals z <= limits`.
-    pub fn walls(&self, centre: &[f64], coordinates: &NormalizedCoordinates) -> (Mat<f64>, Col<f64>) {
+    pub fn walls(
+        &self,
+        centre: &[f64],
+        coordinates: &NormalizedCoordinates,
+    ) -> (Mat<f64>, Col<f64>) {
         let mut walls = Vec::new();
         for (i, (reach, axis)) in self.reaches().zip(coordinates.axes()).enumerate() {
             for (side, room) in [(1.0, axis.upper - centre[i]), (-1.0, centre[i] - axis.lower)] {
@@ -86,6 +90,9 @@ impl Region {
             }
         }
         let normal = |k: usize, j: usize| walls[k].1 * self.axes()[(walls[k].0, j)];
-        (Mat::from_fn(walls.len(), self.dimension, normal), Col::from_fn(walls.len(), |k| walls[k].2))
+        (
+            Mat::from_fn(walls.len(), self.dimension, normal),
+            Col::from_fn(walls.len(), |k| walls[k].2),
+        )
     }
 }

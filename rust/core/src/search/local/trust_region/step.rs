@@ -12,7 +12,7 @@ use crate::surrogates::{Design, Quadratic, losses};
 
 /// A fit takes this many trials for each term of a full quadratic, and a few more, up to a limit
 /// that keeps it fast.
-const TRIALS_A_TERM: f64 = 1.5;
+const TRIALS_A_TERM: f64 = 1.6;
 const SPARE_TRIALS: usize = 5;
 const MAX_TRIALS: usize = 110;
 /// Trials further than this in squared local distance would overflow the fit.
@@ -22,13 +22,13 @@ const ROUNDING: f64 = 1e-15;
 /// The centre moves to the trial within this local distance that is best once denoised.
 const CENTRE_RANGE: f64 = 1.9;
 /// The step takes a negative curvature as a positive one of this share of its size.
-const CONCAVE_SHARE: f64 = 0.098;
+const CONCAVE_SHARE: f64 = 0.13;
 /// After a poor step, or in place of a shorter one than this, a round measures the gradient where
 /// it is least known, provided that its doubt exceeds this share of the predicted gain.
-const SHORT_STEP: f64 = 0.35;
-const MAX_DOUBT: f64 = 0.14;
+const SHORT_STEP: f64 = 0.31;
+const MAX_DOUBT: f64 = 0.12;
 /// The length of such a geometry step, and the least length over which the doubt is reckoned.
-const GEOMETRY_STEP: f64 = 0.55;
+const GEOMETRY_STEP: f64 = 0.57;
 const DOUBT_LENGTH: f64 = 0.41;
 /// A wide round also tries a longer and a shorter step. Its other points lie this far from the step.
 const LONG_STEP: f64 = 3.0;
@@ -36,12 +36,12 @@ const SHORTER: f64 = 0.4;
 const SCATTER: f64 = 0.35;
 /// Each round moves the region's shape this share of the way, in logarithms, to that of the
 /// surrogate's contours. The share falls with this power of the dimension.
-const SHAPE_RATE: f64 = 0.15;
-const SHAPE_POWER: f64 = 0.81;
+const SHAPE_RATE: f64 = 0.18;
+const SHAPE_POWER: f64 = 0.72;
 /// A curvature counts as at least these shares of the largest, the gradient and the gradient's doubt.
-const CURVATURE_FLOOR: f64 = 9.3e-05;
-const GRADIENT_FLOOR: f64 = 0.3;
-const DOUBT_FLOOR: f64 = 0.071;
+const CURVATURE_FLOOR: f64 = 0.0004;
+const GRADIENT_FLOOR: f64 = 0.16;
+const DOUBT_FLOOR: f64 = 0.082;
 
 /// What the surrogate expects of a round.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -102,10 +102,15 @@ impl TrustRegion {
     }
 
     /// Fills the round, unless the search has converged.
-    pub(super) fn step(&mut self, coordinates: &NormalizedCoordinates, rng: &mut Rng) -> Option<()> {
+    pub(super) fn step(
+        &mut self,
+        coordinates: &NormalizedCoordinates,
+        rng: &mut Rng,
+    ) -> Option<()> {
         let (n, model) = (self.region.dimension, self.fit(rng)?);
         let eigen = model.hessian.self_adjoint_eigen(Side::Lower).ok()?;
-        let (basis, curvatures) = (eigen.U(), Vec::from_iter(eigen.S().column_vector().iter().copied()));
+        let (basis, curvatures) =
+            (eigen.U(), Vec::from_iter(eigen.S().column_vector().iter().copied()));
         self.region.rotate(basis);
         let gradient = basis.transpose() * &model.gradient;
         let covariance = basis.transpose() * &model.gradient_covariance * basis;
@@ -113,7 +118,9 @@ impl TrustRegion {
         let convex = Vec::from_iter(curvatures.iter().map(|&h| h.max(-CONCAVE_SHARE * h)));
         let (normals, limits) = self.region.walls(&self.centre, coordinates);
         let problem = Subproblem { gradient: &gradient, curvatures: &convex, normals, limits };
-        let gain = |z: &Col<f64>| -(0..n).map(|i| z[i] * (gradient[i] + curvatures[i] * z[i] / 2.0)).sum::<f64>();
+        let gain = |z: &Col<f64>| {
+            -(0..n).map(|i| z[i] * (gradient[i] + curvatures[i] * z[i] / 2.0)).sum::<f64>()
+        };
 
         let step = problem.solve(1.0);
         let (length, predicted) = (step.norm_l2(), gain(&step));
@@ -122,13 +129,15 @@ impl TrustRegion {
         let is_geometry = self.width == 1
             && has_stepped
             && (predicted <= 0.0 || is_doubtful && (self.was_poor || length < SHORT_STEP));
-        let others = [LONG_STEP.min(LONGEST_STEP), SHORTER * length].into_iter().take(self.width / 4);
+        let others =
+            [LONG_STEP.min(LONGEST_STEP), SHORTER * length].into_iter().take(self.width / 4);
         let steps = [step.clone()].into_iter().chain(others.map(|radius| problem.solve(radius)));
         for step in steps.filter(|_| !is_geometry) {
             self.push(&step, coordinates);
             self.forecast.steps.push((gain(&step), step.norm_l2()));
         }
-        let (base, radius) = if is_geometry { (Col::zeros(n), GEOMETRY_STEP) } else { (step, SCATTER) };
+        let (base, radius) =
+            if is_geometry { (Col::zeros(n), GEOMETRY_STEP) } else { (step, SCATTER) };
         while self.round.len() < self.width {
             let mut direction = random_direction(n, rng);
             let least_known = &covariance * &direction;
