@@ -63,7 +63,8 @@ def test_small_budgets(target, n):
             target(work, ratios[best][i], "<=", bound, best)
 
 
-def test_model_tuning(target, names=model_tuning.REPORTING):
+def test_model_tuning(target):
+    names = model_tuning.REPORTING
     cases, budgets = list(itertools.product(zip(names), range(8))), [30, 50, 100, 300]
     ours, theirs = (
         regrets(solver, model_tuning.task, cases, "exact", budgets).reshape(len(names), -1, 4)

@@ -21,8 +21,12 @@ class Case(NamedTuple):
     def loss(self, x):
         return ((x - GOALS[self.space]) ** 2).sum(axis=-1)
 
+    @property
+    def budget(self):
+        return 300 if self.method in ("bayesian", "trust-region") else 4000
+
     def keywords(self, given):
-        return {"method": self.method, "max_evals": 4000, "seed": 0} | given
+        return {"method": self.method, "max_evals": self.budget, "seed": 0} | given
 
     def minimize(self, objective=None, space=None, **keywords):
         return popem.minimize(
@@ -56,7 +60,7 @@ def test_the_result_is_the_best_of_what_was_evaluated(case):
     result = case.minimize(recorder)
     assert result.fun == case.loss(result.x) == min(recorder.values) < 0.05
     assert (result.nfev, result.stop, result.success) == (len(recorder.values), "max_evals", True)
-    assert result.nfev == 4000
+    assert result.nfev == case.budget
     assert np.array_equal(result.evaluations.points, recorder.copies)
     assert np.array_equal(result.evaluations.values, recorder.values)
     assert np.array_equal(recorder.arrays, recorder.copies), "stored arrays were written to"
@@ -92,7 +96,7 @@ def test_vectorized_calls_give_the_same_run(case):
         points = by_hand.ask()
         by_hand.tell(points, case.loss(points))
     # By hand, the last batch is asked short; a run asks it whole and evaluates a part.
-    points = [run.evaluations.points[:3900] for run in (vectorized, by_hand.result)]
+    points = [run.evaluations.points[: case.budget - 100] for run in (vectorized, by_hand.result)]
     assert np.array_equal(*points)
 
 

@@ -121,11 +121,12 @@ def test_a_snapshot_with_an_unknown_field_is_never_used_silently(path):
         members = {name: archive.read(name) for name in archive.namelist()}
     with zipfile.ZipFile(path, "w") as archive:
         for name, data in members.items():
-            archive.writestr(name, data.replace(b"wide_runs", b"wide_rune"))
-    with pytest.warns(UserWarning, match="wide_rune is unknown"):
+            archive.writestr(name, data.replace(b"prompt_trials", b"prompt_trails"))
+    with pytest.warns(UserWarning, match="prompt_trails is unknown"):
         after = run("reals-None", max_evals=600, checkpoint=path)
     assert np.array_equal(after.evaluations.values[:300], before.evaluations.values)
-    assert len(np.unique(after.evaluations.points, axis=0)) == 600
+    repeats = (after.to_dataframe().purpose == "repeat").sum()
+    assert len(np.unique(after.evaluations.points, axis=0)) == 600 - repeats >= 597
 
 
 def test_a_file_from_before_a_keyword_existed_opens_with_its_default(path):

@@ -58,7 +58,7 @@ def test_any_search_keeps_its_contracts(seed):
     assert result.stop in ("max_evals", "exhausted", "unbounded")
     assert (
         "constraints" in keywords
-        or "noisy" in result.message
+        or result.fun_error != 0
         or np.array_equal(result.fun, np.fmax.reduce(values), equal_nan=True)
     )
     assert len(as_space(space)._rows(result.evaluations.points)) == result.nfev

@@ -12,6 +12,10 @@ from scipy.optimize import rosen
 from scipy.stats import ortho_group
 
 every_method = pytest.mark.parametrize("method", served(popem.Reals(1)))
+#: Bayesian optimization is for a few hundred evaluations.
+every_long_method = pytest.mark.parametrize(
+    "method", [name for name in served(popem.Reals(1)) if name != "bayesian"]
+)
 
 
 def sphere(x):
@@ -44,7 +48,7 @@ def test_log_scaled_and_badly_scaled_variables(method):
     assert popem.minimize(loss, space, method=method, max_evals=10_000, seed=0).fun < 1e-8
 
 
-@every_method
+@every_long_method
 def test_a_long_slope_is_followed_to_its_end(method):
     result = popem.minimize(
         # xNES stretches to a needle on a slope, so its reach is shorter.
@@ -59,7 +63,7 @@ def test_a_long_slope_is_followed_to_its_end(method):
     assert result.success
 
 
-@every_method
+@every_long_method
 def test_runs_past_convergence_or_without_end_stay_finite(method):
     flat = popem.minimize(
         sphere, popem.Reals(2), method=method, max_evals=60_000, vectorized=True, seed=0

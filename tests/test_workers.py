@@ -136,7 +136,7 @@ def test_a_point_that_kills_or_stalls_workers_is_a_failed_evaluation(mishap, key
         )
 
     result = run("skip")
-    assert (result.nfev, result.nfail, result.fun) == (16, 1, 3)
+    assert (result.stop, result.nfail, result.fun) == ("exhausted", 1, 3)
     with pytest.raises((RuntimeError, TimeoutError), match=message):
         run("raise")
 

@@ -201,8 +201,8 @@ class Result:
 
         Its columns are the variables, as `x[0]` or by their keys; `value`; any `constraint[0]` and
         `equality[0]`, with their total `violation`; `status`, which is "complete", "nan", "failed"
-        or "cancelled"; `purpose`, which is "search", "given", "repeat" (a test for noise) or, at the
-        end of a noisy run, "selection" or "estimate"; and each key of `Output.info`.
+        or "cancelled"; `purpose`, which is "search", "given", "repeat" (a test for noise) or, at
+        the end of a noisy run, "selection" or "estimate"; and each key of `Output.info`.
         """
         if self._trials is None:
             raise ValueError("the trials of a built-in or compiled objective are not kept")

@@ -15,8 +15,8 @@ from ._evolution import CMAES
 from ._presets import PBIL, GeneticAlgorithm
 from ._restarts import DISCRETE_CACHE, has_ordering, scheduled
 
-#: On discrete spaces, each worker has this many points out, in this many parts, so that a slow point holds up only its
-#: own part. Tuned for busy workers in `benches/test_long_runs.py`.
+#: On discrete spaces, each worker has this many points out, in this many parts, so that a slow
+#: point holds up only its own part. Tuned for busy workers in `benches/test_long_runs.py`.
 _PARTS = _POINTS_A_WORKER = 4
 #: Rules of thumb for what suits the pyramid. An ordered variable with no more values than this
 #: loses little by being taken as unordered.
@@ -31,7 +31,8 @@ _STEPS_A_CHANGE, _ANNEALING_SHARE, _TABU_HEAT = 60, 0.95, 4.0
 #: The batch for a vectorized objective on permutations, where larger ones waste too many steps.
 _PERMUTATION_BATCH = 16
 #: A budget up to this suggests a costly objective, and allows this many seconds of fitting. The
-#: allowance falls with this power of a larger one. A run with no `max_evals` counts as having the last.
+#: allowance falls with this power of a larger one. A run with no `max_evals` counts as having the
+#: last.
 _COSTLY_BUDGET, _ALLOWANCE, _ALLOWANCE_POWER, _USUAL_BUDGET = 1000, 1.5, 0.75, 10_000
 #: A run that is limited by time alone may spend this share of it, and no run more than the second.
 _TIME_SHARE, _MAX_TIME_SHARE = 0.01, 0.2

@@ -166,7 +166,7 @@ class Remeasurement:
         return chosen
 
     def _nearest_trial(self, row: Array, shortlist: Array, values: Floats) -> Recommendation:
-        """Stands in for a point that has no fresh value, with the mean of the values that it had."""
+        """Stands in for a point that has no fresh value, with the mean of its own values."""
         offsets = shortlist - row.astype(float)
         with np.errstate(all="ignore"):
             distances = np.nansum((offsets / offsets.std(axis=0).clip(1e-300)) ** 2, axis=1)

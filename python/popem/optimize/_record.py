@@ -105,7 +105,9 @@ def _check_functions(saved: Saved, search: Search) -> None:
     if best is None:
         return
     row = rows_of(best, search.space, search.space._core_dtype)[0]
-    is_noisy = search.remeasurement is not None
+    # A few fresh values show the size of most noise, but noisy counts may well come out equal.
+    is_count = float(best["values"][0]).is_integer()
+    is_noisy = bool(search.noisy) or (is_count and search.remeasurement is not None)
     if runner.objective is not BY_HAND:
         if search.constraints or not is_noisy:
             saved.check_outputs(best, lambda: runner.probe(row), is_noisy)

@@ -23,7 +23,8 @@ _DEFAULT_SPAN = 4.0
 #: recognized by a span below this share of the widest, which counts as `_MAX_ZERO_SCALE` at most.
 _ZERO_SHARE, _MAX_ZERO_SCALE = 1e-14, 1e3
 #: More entries than this share a scale if their logarithms spread less than this; those of normal
-#: draws spread by 1.1. One that would be so small in less than one such start of this many does not.
+#: draws spread by 1.1. One that would be so small in less than one such start of this many does
+#: not.
 _MANY, _ONE_SCALE, _RARITY = 40, 1.6, 100
 #: The kinds of variable, as the core numbers them.
 REAL, ORDERED, CATEGORICAL = range(3)

@@ -1,13 +1,13 @@
-//! The watch for noise. It evaluates the best point again now and then, and says how large the noise
-//! is and whether it matters to the answer.
+//! The watch for noise. It evaluates the best point again now and then, and says how large the
+//! noise is and whether it matters to the answer.
 
 use serde::{Deserialize, Serialize};
 
 use crate::evaluation::{Purpose, Request, TrialStore, Trials};
-use crate::{Gene, Score};
+use crate::{Gene, Score, Space};
 
-/// All of these are rules of thumb. The first repeat comes after this many evaluations, and the next
-/// after so many times as many: seldom while values have been exact, and else often.
+/// All of these are rules of thumb. The first repeat comes after this many evaluations, and the
+/// next after so many times as many: seldom while values have been exact, and else often.
 const FIRST_REPEAT: u64 = 32;
 const EXACT_GROWTH: f64 = 8.0;
 const NOISY_GROWTH: f64 = 1.4;
@@ -31,6 +31,7 @@ pub struct NoiseWatch {
     /// Whether noise is known to matter, from the user or from a checkpoint's record.
     is_declared: bool,
     repeats: u64,
+    has_compared: bool,
     next_at: u64,
     /// The id of the latest repeat, and the value that it is compared with.
     asked: Option<(u64, f64)>,
@@ -44,12 +45,20 @@ pub struct NoiseWatch {
 }
 
 impl NoiseWatch {
-    /// Whether the next batch should repeat the best point. `is_last` if there is no other left.
+    /// Whether the next batch should repeat the best point. It does so early if the run would
+    /// otherwise end, having tried every point or reached `target`.
     #[inline]
-    pub fn is_due<G: Gene>(&self, trials: &TrialStore<G>, is_last: bool) -> bool {
-        (trials.released() >= self.next_at.max(FIRST_REPEAT)
-            || is_last && self.repeats < MIN_REPEATS)
-            && trials.best().is_some_and(|(_, score)| score.is_valid() && score.value.is_finite())
+    pub fn is_due<G: Gene>(
+        &self,
+        trials: &TrialStore<G>,
+        space: &Space,
+        target: Option<f64>,
+    ) -> bool {
+        let Some((_, best)) = trials.best() else { return false };
+        let is_due = trials.released() >= self.next_at.max(FIRST_REPEAT)
+            || self.repeats < MIN_REPEATS && trials.cache().covers(space)
+            || self.repeats == 0 && target.is_some_and(|target| best.value >= trials.sign * target);
+        is_due && best.is_valid() && best.value.is_finite()
     }
 
     pub fn repeat<G: Gene>(&mut self, request: &mut Request<G>, released: u64) {
@@ -86,6 +95,7 @@ impl NoiseWatch {
 
     fn compare(&mut self, id: u64, value: f64) {
         let Some((_, before)) = self.asked.take_if(|asked| asked.0 == id) else { return };
+        self.has_compared = true;
         if self.pairs.is_empty() {
             if (value - before).abs() <= ROUNDING * before.abs() {
                 return;
@@ -96,7 +106,8 @@ impl NoiseWatch {
         self.pairs.truncate(MEMORY);
     }
 
-    /// Noise may be in proportion to the value, so a pair of larger values than the best counts less.
+    /// Noise may be in proportion to the value, so a pair of larger values than the best counts
+    /// less.
     fn estimate(&mut self) {
         let (size, mut squares, mut weights) = (self.leaders[0].abs(), 0.0, 0.0);
         for (a, b) in &self.pairs {
@@ -114,9 +125,11 @@ impl NoiseWatch {
         self.is_declared || !self.pairs.is_empty() && span() < MATTERS_WITHIN * self.noise
     }
 
-    /// How much of the best value may be luck.
-    pub fn luck(&self) -> f64 {
-        if self.is_declared && self.repeats == 0 { f64::INFINITY } else { LUCK * self.noise }
+    /// How much of the best value may be luck. Until a repeat is in, all of it may be, unless it is
+    /// a whole number, as exact counts are.
+    pub fn luck(&self, value: f64) -> f64 {
+        let is_unknown = !self.has_compared && (self.is_declared || value.fract().abs() > 0.0);
+        if is_unknown { f64::INFINITY } else { LUCK * self.noise }
     }
 
     /// Whether a search that trusts single values is lost.

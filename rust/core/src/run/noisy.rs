@@ -5,6 +5,7 @@
 
 use serde::Deserialize;
 
+use super::noise::NoiseWatch;
 use super::stopping::Patience;
 use super::{Runner, Search};
 use crate::Result;
@@ -33,8 +34,9 @@ impl<G: Searchable> Search<G> {
 
     #[inline]
     pub(super) fn is_repeat_due(&self, runner: &Runner<G>) -> bool {
-        let is_last = || runner.trials.cache().covers(&self.space);
-        self.watch.as_ref().is_some_and(|watch| watch.is_due(&runner.trials, is_last()))
+        let is_due =
+            |watch: &NoiseWatch| watch.is_due(&runner.trials, &self.space, runner.limits().target);
+        self.watch.as_ref().is_some_and(is_due)
     }
 
     #[inline]

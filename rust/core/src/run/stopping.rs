@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::noise::NoiseWatch;
 use super::{Limits, Runner, Search};
 use crate::evaluation::TrialStore;
 use crate::search::Searchable;
@@ -12,7 +11,8 @@ use crate::{Gene, Score, Space, packed};
 /// has said that a better value exists. The manual states it.
 const PATIENCE_FOR_A_TARGET: u64 = 20;
 /// A problem looks unbounded if the best point runs out to this many times the starting range, and
-/// the stretch beyond the root of that gives this share of the gain before it. The manual states it.
+/// the stretch beyond the root of that gives this share of the gain before it. The manual states
+/// it.
 const FAR: f64 = 1e40;
 const FAR_GAIN: f64 = 1e-3;
 
@@ -136,8 +136,12 @@ impl<G: Searchable> Search<G> {
             false if counts_unreleased => trials.overview().best.population.scores.pop(),
             false => trials.best().map(|(_, score)| score),
         };
-        let luck = self.watch.as_ref().map_or(0.0, NoiseWatch::luck);
-        standing.is_some_and(|score| score.is_valid() && score.value - luck >= trials.sign * target)
+        let watch =
+            self.watch.as_ref().filter(|watch| watch.noise > 0.0 || runner.evaluations_left() > 0);
+        standing.is_some_and(|score| {
+            let luck = watch.map_or(0.0, |watch| watch.luck(score.value));
+            score.is_valid() && score.value - luck >= trials.sign * target
+        })
     }
 
     /// Whether a run with no limit has used up its patience.

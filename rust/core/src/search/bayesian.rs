@@ -20,8 +20,8 @@ use crate::{Points, Score};
 const MIN_TRIALS: usize = 8;
 /// A fit takes cubic time, so it is limited to this many trials, and as many points that are out.
 const MAX_TRIALS: usize = 128;
-/// The process models `gap / (gap + knee)`, where the gap is a loss less the lowest, and the knee is
-/// this quantile of the gaps. Outliers and failures then do no harm.
+/// The process models `gap / (gap + knee)`, where the gap is a loss less the lowest, and the knee
+/// is this quantile of the gaps. Outliers and failures then do no harm.
 const KNEE_QUANTILE: f64 = 0.64;
 /// Far from the trials, it expects this much more than their mean.
 const PESSIMISM: f64 = 0.072;
@@ -32,7 +32,8 @@ const CANDIDATES_A_POINT: usize = 8;
 /// runners-up, so that the search for the highest expected improvement goes on between proposals.
 const UNIFORM_SHARE: f64 = 0.13;
 const PARENTS: usize = 3;
-/// A variation changes about this many variables, by a step that is log-uniform within these limits.
+/// A variation changes about this many variables, by a step that is log-uniform within these
+/// limits.
 const CHANGES: f64 = 2.3;
 const MIN_STEP: f64 = 0.017;
 const MAX_STEP: f64 = 0.36;
@@ -49,6 +50,9 @@ pub struct Bayesian {
     runners_up: Vec<Vec<f64>>,
     kernel: Option<Kernel>,
     proposed: usize,
+    /// Whether the user gave trials first. Half of the points that would be random then vary the
+    /// best.
+    is_warm: bool,
     /// The estimated seconds of its fits, until the policy takes them.
     pub cost: f64,
 }
@@ -113,7 +117,8 @@ impl Bayesian {
         ranking
     }
 
-    /// About `count` points. A long run has a cheap objective, so it gets more points from each fit.
+    /// About `count` points. A long run has a cheap objective, so it gets more points from each
+    /// fit.
     pub fn propose(
         &mut self,
         count: usize,
@@ -126,7 +131,13 @@ impl Bayesian {
         let is_fitting = self.trials.len() >= MIN_TRIALS && has_room;
         let mut chosen =
             is_fitting.then(|| self.choose(count, coordinates, rng)).flatten().unwrap_or_default();
-        chosen.resize_with(count, || random(coordinates, rng));
+        if self.proposed == count {
+            self.is_warm = !self.trials.is_empty();
+        }
+        chosen.resize_with(count, || match self.is_warm && rng.below(2) == 0 {
+            true => varied(self.trials.points.row(self.ranking()[0]), coordinates.axes(), rng),
+            false => random(coordinates, rng),
+        });
         let sample = Sample::new(chosen.concat(), coordinates.dimension());
         self.pending.extend(chosen.into_iter().filter(|_| has_room));
         sample

@@ -22,6 +22,8 @@ use crate::{Points, Score};
 const EVALUATIONS_A_MEMBER: f64 = 130.0;
 const MIN_MEMBERS: usize = 5;
 const MAX_ENTRIES: usize = 1 << 20;
+/// Half of the members begin only this share of the way from the user's start to a random point.
+const NEAR_START: f64 = 0.3;
 /// The population follows this power of the share of the run that is left.
 const SHRINK_POWER: f64 = 2.2;
 /// The memory of successes, what it holds at first, and how widely settings are drawn around it.
@@ -70,7 +72,14 @@ impl DifferentialEvolution {
         let mut trials = Points::new(dimension);
         start.inspect(|start| trials.push(start));
         while trials.len() < size.max(2 * MIN_MEMBERS) {
-            trials.push(&coordinates.random(0.0, rng));
+            let mut member = coordinates.random(0.0, rng);
+            if let Some(start) = start.filter(|_| rng.below(2) == 0) {
+                member
+                    .iter_mut()
+                    .zip(start)
+                    .for_each(|(x, near)| *x = near + NEAR_START * (*x - near));
+            }
+            trials.push(&member);
         }
         Self {
             members: Population::new(dimension),
@@ -137,7 +146,8 @@ impl DifferentialEvolution {
         }
     }
 
-    /// Replaces each parent that its trial matches or beats, and remembers the settings of the wins.
+    /// Replaces each parent that its trial matches or beats, and remembers the settings of the
+    /// wins.
     fn select(&mut self, scores: &[Score]) {
         let mut wins = Vec::new();
         for (row, &score) in scores.iter().enumerate() {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::bayesian::Bayesian;
 use super::differential::DifferentialEvolution;
 use super::local::trust_region::TrustRegion;
-use super::scheduler::{BatchSolver, PolicyContext, RestartPolicy, Sample};
+use super::scheduler::{BatchSolver, Incumbent, PolicyContext, RestartPolicy, Sample};
 use crate::Score;
 
 /// A restart keeps this share of the range away from each bound, by a rule of thumb.
@@ -53,13 +53,10 @@ impl RestartPolicy for Evolutions {
 
     fn start(&mut self, context: &mut PolicyContext) -> Option<DifferentialEvolution> {
         let is_first = !std::mem::replace(&mut self.has_started, true);
-        let start = (is_first || context.incumbent.is_unexplored).then(|| context.best_position());
-        Some(DifferentialEvolution::new(
-            self.length,
-            start.as_deref(),
-            context.coordinates,
-            context.rng,
-        ))
+        let Incumbent { position, is_unexplored, .. } = &context.incumbent;
+        let start =
+            Some(&position[..]).filter(|start| !start.is_empty() && (is_first || *is_unexplored));
+        Some(DifferentialEvolution::new(self.length, start, context.coordinates, context.rng))
     }
 
     fn solver(job: &mut DifferentialEvolution) -> &mut dyn BatchSolver {

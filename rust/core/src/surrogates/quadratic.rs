@@ -24,17 +24,17 @@ const VARIANCES: [f64; 2] = [1e-13, 1e5];
 const POWERS: [f64; 2] = [1.0, 6.0];
 /// The remainder is a cubic, and a quartic with this multiple of its variance.
 const QUARTIC_SHARE: f64 = 2.6;
-/// The Hessian may change more along an axis that curves more, by this power of the curvature, which
-/// counts as at least this share of the largest.
+/// The Hessian may change more along an axis that curves more, by this power of the curvature,
+/// which counts as at least this share of the largest.
 const CHANGE_POWER: f64 = 0.85;
 const CHANGE_FLOOR: f64 = 0.021;
 /// Assumptions adapt once there are this many more points than free terms.
 const MIN_FREEDOM: usize = 2;
 /// A fit tries this many warpings, of which the first few are drawn afresh. One that is not the
 /// identity has to lower the deviance by the penalty.
-const WARPINGS: usize = 8;
-const FRESH_WARPINGS: usize = 3;
-const WARPING_PENALTY: f64 = 2.6;
+const WARPINGS: usize = 16;
+const FRESH_WARPINGS: usize = 5;
+const WARPING_PENALTY: f64 = 1.5;
 /// It then tries this many other sets of variances, each a log-normal factor away in some.
 const VARIATIONS: usize = 4;
 const VARIANCE_SPREAD: f64 = 0.9;
@@ -42,8 +42,8 @@ const VARIANCE_SPREAD: f64 = 0.9;
 /// What the model assumes of the data. Variances are relative to that of the Hessian's change.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Assumptions {
-    /// The noise adapts only once repeats have shown some. Ripples would pass for it, and the search
-    /// would stop short of their floor.
+    /// The noise adapts only once repeats have shown some. Ripples would pass for it, and the
+    /// search would stop short of their floor.
     pub is_noisy: bool,
     noise: f64,
     /// The variance of smooth terms of higher order, at a distance of 1.
@@ -170,9 +170,8 @@ impl Design {
     /// The estimated seconds of a fit, with the step that follows it.
     pub fn cost(&self) -> f64 {
         let (count, n) = (self.weighted.nrows() as f64, self.weighted.ncols() as f64);
-        1e-9 * (10_000.0
-            + count * (500.0 + count * (10.0 + 0.3 * n + 0.05 * count))
-            + 100.0 * n * n)
+        let a_point = 1500.0 + count * (14.0 + 0.35 * n + 0.07 * count);
+        1e-9 * (20_000.0 + count * a_point + 150.0 * n * n)
     }
 
     fn regression(&self, assumed: Assumptions) -> Option<Regression> {

@@ -98,7 +98,8 @@ impl Ipop {
         self.state.as_mut().expect("it has just been made")
     }
 
-    /// Learns from a complete generation, if there is one. An interrupt leaves it for the next call.
+    /// Learns from a complete generation, if there is one. An interrupt leaves it for the next
+    /// call.
     fn update(&mut self, context: Context) -> Result<()> {
         let Some(state @ &mut State { due: Some(key), .. }) = self.state.as_mut() else {
             return Ok(());

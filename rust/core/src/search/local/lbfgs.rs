@@ -1,14 +1,15 @@
 //! L-BFGS, projected onto the bounds. Discrete variables stay fixed.
 //!
-//! An iteration takes the user's gradient or one batch of finite differences, and then evaluates one
-//! or more batches for a line search. Gradients and steps are in units of each variable's scale.
+//! An iteration takes the user's gradient or one batch of finite differences, and then evaluates
+//! one or more batches for a line search. Gradients and steps are in units of each variable's
+//! scale.
 
 use std::collections::VecDeque;
 
 use fearless_simd::Level;
 use serde::{Deserialize, Serialize};
 
-use super::differences::Differences;
+use super::differences::{Differences, MULTIPLES};
 use super::{has_slowed, loss};
 use crate::Score;
 use crate::numeric::matrix::{add_scaled, dot};
@@ -260,7 +261,7 @@ impl BatchSolver for Lbfgs {
     fn plan(&mut self, coordinates: &NormalizedCoordinates, _: Level, _: &mut Rng) -> usize {
         match self.phase {
             Phase::Start => 1,
-            Phase::Calibration => 2,
+            Phase::Calibration => MULTIPLES.len(),
             Phase::Gradient => {
                 coordinates.count_up_to(Kind::Real) * (1 + usize::from(self.differences.is_central))
             }
@@ -300,7 +301,7 @@ impl BatchSolver for Lbfgs {
                 self.phase = if self.has_gradient { Phase::Gradient } else { Phase::Calibration };
             }
             Phase::Calibration => {
-                let changes = [0, 1].map(|index| loss(scores[index]) - self.loss);
+                let changes = std::array::from_fn(|index| loss(scores[index]) - self.loss);
                 let is_chosen =
                     self.differences.calibrate(changes, coordinates.count_up_to(Kind::Real));
                 self.phase = if is_chosen { Phase::Gradient } else { Phase::Calibration };

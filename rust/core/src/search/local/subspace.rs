@@ -33,15 +33,16 @@ const PROBE_SHARE: f64 = 0.5;
 const MAGNIFICATION_FACTOR: f64 = 1.5;
 const MAX_MAGNIFICATION: f64 = 60.0;
 const MIN_SIGNAL: f64 = 3.0;
-/// The slow mean spans about one in this many of the steps so far, and the fast one a quarter of that,
-/// unless these rates are higher. The trend's length adapts like a step's, down to a limit.
+/// The slow mean spans about one in this many of the steps so far, and the fast one a quarter of
+/// that, unless these rates are higher. The trend's length adapts like a step's, down to a limit.
 const TREND_STEPS: f64 = 3.0;
 const MIN_TREND_RATE: f64 = 0.01;
 const MIN_FAST_RATE: f64 = 0.2;
 const TREND_RATE: f64 = 0.3;
 const MIN_TREND: f64 = 0.05;
-/// It gives way to L-BFGS, which learns curvatures, once n evaluations gain this share of what the n
-/// before did. If values are too rough for differences, it waits for so many evaluations a variable.
+/// It gives way to L-BFGS, which learns curvatures, once n evaluations gain this share of what the
+/// n before did. If values are too rough for differences, it waits for so many evaluations a
+/// variable.
 const SLOW_CONVERGENCE: f64 = 0.25;
 const MAX_LENGTH: usize = 30;
 /// It also ends after this many steps with no gain, or more under noise.

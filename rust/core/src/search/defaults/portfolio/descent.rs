@@ -98,7 +98,8 @@ impl Descents {
             Solver::TrustRegion(own) => {
                 self.allowance -= std::mem::take(&mut own.cost);
                 own.update(context);
-                if self.allowance <= 0.0 && spent > 0 {
+                let is_stuck = is_patient && context.noise == 0.0 && own.has_stalled();
+                if self.allowance <= 0.0 && spent > 0 || is_stuck {
                     *solver = Solver::lbfgs(own.centre.clone(), own.shape(), context);
                     return true;
                 }
@@ -120,7 +121,8 @@ impl Descents {
         self.successor(solver, context).map(|next| *solver = next).is_some()
     }
 
-    /// L-BFGS finishes what a coarser search began. In a mixed space, a descent takes turns between the reals and the whole numbers.
+    /// L-BFGS finishes what a coarser search began. In a mixed space, a descent takes turns between
+    /// the reals and the whole numbers.
     fn successor(&self, ended: &Solver, context: &mut PolicyContext) -> Option<Solver> {
         let end = match ended {
             Solver::Subspace(own) => {

@@ -1,8 +1,9 @@
 //! The default search for reals and mixed spaces: an opening for small budgets, and then restarts.
 //!
 //! The opening fits surrogates to the trials, and makes the most of each evaluation. The restarts
-//! share the rest of the budget among searches that fail on different problems. Fits take far longer
-//! than cheap evaluations do, so a run has an allowance for them; `descent.rs` keeps the account.
+//! share the rest of the budget among searches that fail on different problems. Fits take far
+//! longer than cheap evaluations do, so a run has an allowance for them; `descent.rs` keeps the
+//! account.
 
 mod descent;
 mod opening;

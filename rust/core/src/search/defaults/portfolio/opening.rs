@@ -1,9 +1,9 @@
 //! The opening, which is all that a small budget sees.
 //!
-//! On reals, a descent goes first. If it ends early, Bayesian optimization looks for a better basin.
-//! Then Brent-STEP searches each axis globally, if the variables are separable; a long descent
-//! pauses for it. In a mixed space, Bayesian optimization goes first, as it changes every kind of
-//! variable. While all values are equal, the points are random.
+//! On reals, a descent goes first. If it ends early, Bayesian optimization looks for a better
+//! basin. Then Brent-STEP searches each axis globally, if the variables are separable; a long
+//! descent pauses for it. In a mixed space, Bayesian optimization goes first, as it changes every
+//! kind of variable. While all values are equal, the points are random.
 
 use serde::{Deserialize, Serialize};
 
@@ -16,8 +16,8 @@ use crate::search::local::brent_step::BrentStep;
 use crate::search::local::trust_region::TrustRegion;
 use crate::search::scheduler::{PolicyContext, Sample};
 
-/// These were tuned on `benches/tuning_families.py`. The points that Bayesian optimization gets in a
-/// mixed space, and for each variable of a real one.
+/// These were tuned on `benches/tuning_families.py`. The points that Bayesian optimization gets in
+/// a mixed space, and for each variable of a real one.
 const MIXED_PROPOSALS: usize = 300;
 const PROPOSALS_A_REAL: usize = 10;
 /// On reals, the Gaussian process keeps only the best of trials that lie this close together.

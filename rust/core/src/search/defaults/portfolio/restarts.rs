@@ -53,12 +53,10 @@ const MAX_NARROW_STEP: f64 = 0.2;
 const NARROW_STEP_RANGE: f64 = 0.01;
 /// Starts keep this share of the range away from each bound.
 const MARGIN: f64 = 0.1;
-/// Differential evolution runs for this many evaluations a variable, or for this many times as
-/// many as all its runs did.
+/// Differential evolution first runs for this many evaluations a variable, and then twice as long.
 const EVOLUTION_LENGTH: usize = 300;
-const EVOLUTION_GROWTH: f64 = 1.5;
 /// CMA-ES may crawl for a long time, so it gives way after this many evaluations a variable.
-const TURN: usize = 400;
+const TURN: usize = 700;
 /// Where the scales are open, "converged" takes this many rescaled descents in a row with no gain.
 const FRUITLESS_RESCALES: usize = 100;
 
@@ -116,8 +114,12 @@ impl Restarts {
         let rescale_share = RESCALE_SHARE / best.len() as f64;
         let shares =
             [rescale_share, WIDE_SHARE, EVOLUTION_SHARE, NARROW_SHARE, DESCENT_SHARE, KICK_SHARE];
-        let allocator =
-            self.allocator.get_or_insert_with(|| Allocator::new(&shares, CREDIT_MEMORY));
+        let allocator = self.allocator.get_or_insert_with(|| {
+            // Differential evolution gives little until its end, so it has to save up for a run.
+            let mut allocator = Allocator::new(&shares, CREDIT_MEMORY);
+            allocator.charge(Evolution as usize, EVOLUTION_LENGTH * best.len());
+            allocator
+        });
         self.are_scales_open = scales::are_open(&best, coordinates);
         let arms = allocator
             .order()
@@ -143,8 +145,7 @@ impl Restarts {
                 descents.start(start, None, context)
             }
             Evolution => {
-                let length = (EVOLUTION_LENGTH * best.len())
-                    .max((EVOLUTION_GROWTH * allocator.spent(arm) as f64) as usize);
+                let length = allocator.spent(arm) as usize;
                 Solver::Evolution(
                     DifferentialEvolution::new(length, None, coordinates, context.rng).into(),
                 )

@@ -1,16 +1,18 @@
-//! Starts on other scales, for variables whose bounds say little of their size. A fit may need a rate
-//! of 5,000 and an amplitude of 1e-6, and be flat everywhere else.
+//! Starts on other scales, for variables whose bounds say little of their size. A fit may need a
+//! rate of 5,000 and an amplitude of 1e-6, and be flat everywhere else.
 //!
 //! A variable's size is its distance from its *anchor*, the allowed value that is nearest to zero.
 
 use crate::numeric::random::{Draw, Rng};
 use crate::space::{Axis, Kind, NormalizedCoordinates};
 
-/// These are rules of thumb. A range says little if the best point's size is below this share of it.
+/// These are rules of thumb. A range says little if the best point's size is below this share of
+/// it.
 const TINY: f64 = 1e-3;
 /// A new size is log-normal around a known one, with a spread of up to this many decades.
 const DECADES: f64 = 4.0;
-/// The chances that a variable keeps its value, and that a new value changes its side of the anchor.
+/// The chances that a variable keeps its value, and that a new value changes its side of the
+/// anchor.
 const KEEP_RATE: f64 = 0.3;
 const FLIP_RATE: f64 = 0.3;
 

@@ -1,9 +1,10 @@
 //! A trust-region method on a quadratic surrogate. Discrete variables stay fixed.
 //!
 //! It first probes each axis on both sides, moving whenever it gains. From then on, each round fits
-//! the surrogate to the nearest trials and tries its least point within the region. The region grows
-//! when the surrogate predicted well, and shrinks when it did not, but never until noise hides the
-//! slopes. The constants here and in the submodules were tuned on `benches/tuning_families.py`.
+//! the surrogate to the nearest trials and tries its least point within the region. The region
+//! grows when the surrogate predicted well, and shrinks when it did not, but never until noise
+//! hides the slopes. The constants here and in the submodules were tuned on
+//! `benches/tuning_families.py`.
 
 mod region;
 mod step;
@@ -148,6 +149,11 @@ impl TrustRegion {
             && has_slowed(self.recent_gain, loss(self.score), incumbent)
     }
 
+    /// Whether it has long gained nothing, though the values around it still differ.
+    pub fn has_stalled(&self) -> bool {
+        self.idle * self.width.isqrt() > IDLE_A_VARIABLE * (self.region.dimension + 4)
+    }
+
     /// The share of `recent_gain` that fades in a round.
     fn fading(&self) -> f64 {
         let horizon = RECENT_A_VARIABLE * (self.region.dimension + 2) as f64;
@@ -208,8 +214,7 @@ impl TrustRegion {
 impl BatchSolver for TrustRegion {
     fn plan(&mut self, coordinates: &NormalizedCoordinates, _: Level, rng: &mut Rng) -> usize {
         self.round.truncate(0);
-        let patience = (IDLE_A_VARIABLE * (self.region.dimension + 4)) as f64;
-        if self.idle as f64 * (self.width as f64).sqrt() > patience {
+        if self.has_stalled() {
             return 0;
         }
         if self.probes.is_empty() {

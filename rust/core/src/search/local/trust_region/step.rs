@@ -30,7 +30,8 @@ const MAX_DOUBT: f64 = 0.12;
 /// The length of such a geometry step, and the least length over which the doubt is reckoned.
 const GEOMETRY_STEP: f64 = 0.57;
 const DOUBT_LENGTH: f64 = 0.41;
-/// A wide round also tries a longer and a shorter step. Its other points lie this far from the step.
+/// A wide round also tries a longer and a shorter step. Its other points lie this far from the
+/// step.
 const LONG_STEP: f64 = 3.0;
 const SHORTER: f64 = 0.4;
 const SCATTER: f64 = 0.35;
@@ -38,7 +39,8 @@ const SCATTER: f64 = 0.35;
 /// surrogate's contours. The share falls with this power of the dimension.
 const SHAPE_RATE: f64 = 0.18;
 const SHAPE_POWER: f64 = 0.72;
-/// A curvature counts as at least these shares of the largest, the gradient and the gradient's doubt.
+/// A curvature counts as at least these shares of the largest, the gradient and the gradient's
+/// doubt.
 const CURVATURE_FLOOR: f64 = 0.0004;
 const GRADIENT_FLOOR: f64 = 0.16;
 const DOUBT_FLOOR: f64 = 0.082;
