@@ -47,15 +47,16 @@ def bbob_cases(n, instances):
 
 @pytest.mark.parametrize("n", [2, 5, 10])
 def test_small_budgets(target, n):
-    """`Bo` is so slow that it runs on the first of the three instances only."""
+    """`Bo` is so slow that it runs on one of the three instances at n=5, and not at all at 10."""
     cases, budgets = bbob_cases(n, [11, 12, 13]), [6 * n, 20 * n]
-    peers = {"cobyqa": cases, "tpe": cases, "genoxide_bo": cases if n == 2 else cases[:24]}
+    peers = {"cobyqa": cases, "tpe": cases, "genoxide_bo": cases[: {2: 72, 5: 24, 10: 0}[n]]}
     for form in FORMS:
         ours = np.hstack([regrets("ours", families.bbob, cases, form, [b]) for b in budgets])
         ratios = {
             peer: geometric_mean(ours[: len(own)], axis=0)
             / geometric_mean(regrets(peer, families.bbob, own, form, budgets), axis=0)
             for peer, own in peers.items()
+            if own
         }
         for i, bound in enumerate([1, 0.5]):
             best = max(ratios, key=lambda peer: ratios[peer][i])

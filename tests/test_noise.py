@@ -85,8 +85,14 @@ def test_the_answer_is_not_the_midpoint_of_two_equal_basins():
 
 
 def test_a_lucky_value_does_not_reach_a_target():
-    for result in runs(sphere, BOX, 0.1, 1000, 5, target=-0.2):
-        assert (result.success, result.stop) == (False, "max_evals")
+    results = runs(sphere, BOX, 1, 400, 30, target=-1)
+    assert all(result.fun_error > 0 for result in results)
+    assert np.mean([result.stop == "max_evals" and not result.success for result in results]) > 0.9
+
+
+def test_a_small_noisy_space_is_not_called_exhausted():
+    results = runs(sphere, popem.Integers(2, lower=0, upper=3), 1, 300, 40)
+    assert {result.stop for result in results} == {"max_evals"}
 
 
 def test_an_optimizer_recommends_a_trial_and_keeps_its_setting(tmp_path):

@@ -128,6 +128,29 @@ def test_a_problem_that_looks_unbounded_says_so(objective, max_evals):
     assert result.nfev < 5000
 
 
+def test_a_gradient_does_not_hide_that_a_problem_is_unbounded():
+    keywords = {"gradient": np.ones_like, "max_evals": 1000}
+    assert popem.minimize(np.sum, popem.Reals(3), **keywords).stop == "unbounded"
+
+
+@pytest.mark.parametrize("size", [1e-30, 1e-60])
+def test_a_start_on_a_far_too_small_scale_is_left(size):
+    result = popem.minimize(lambda x: ((x - 1) ** 2).sum(), popem.Reals(2), x0=[size] * 2, seed=0)
+    assert (result.stop, result.fun) == ("converged", pytest.approx(0, abs=1e-12))
+
+
+def test_an_over_wide_box_costs_little():
+    finals = [popem.minimize(rosen, box(4, 1e12), max_evals=2000, seed=s).fun for s in range(9)]
+    assert np.median(finals) < 1e-6
+
+
+@pytest.mark.parametrize("factor", [1e-200, 1e200])
+def test_the_trust_region_does_not_mind_the_size_of_values(factor):
+    keywords = {"method": "trust-region", "max_evals": 100, "seed": 0}
+    result = popem.minimize(lambda x: factor * ((x - 1) ** 2).sum(), box(3), **keywords)
+    assert result.x == pytest.approx(1, abs=1e-6)
+
+
 @pytest.mark.parametrize(
     "objective", [lambda x: (x[0] - 3) ** 2, lambda x: 1 / (1 + x @ x), lambda x: abs(x[0] - 1e15)]
 )

@@ -153,6 +153,8 @@ class Result:
             lack = ""
         self.success = not lack
         self.message = _MESSAGES[stop] + (f"; {lack}" if lack else "")
+        if stop is Stop.TARGET and recommendation and lack:
+            self.message = f"the search's own values met the target; on fresh ones, {lack}"
         if stop is Stop.EXHAUSTED and self.nfev < setup.space._size():
             self.message = self.message.replace("evaluated every point", "asked for every point", 1)
         if recommendation and not math.isnan(value):

@@ -85,7 +85,8 @@ class Saved:
 
     def check_outputs(self, witness: Table, probe: Callable[[], Table], is_noisy: bool) -> None:
         """Refuses a run if `probe` now gives the witness other outputs."""
-        if change := outputs_change(witness, probe, is_noisy):
+        noise = self.record.get("noise", {}).get("size") or 0.0
+        if change := outputs_change(witness, probe, is_noisy, noise):
             old = ", constraints=old_constraints" if self.identity.get("constraints") else ""
             start = f"and x0=popem.Optimizer.load(old_file{old}).result.x"
             raise ValueError(

@@ -25,11 +25,16 @@ _LAST_DIGITS, _LAST_DIGITS_SHARE = 5, 1e-5
 _VIOLATION = 1
 
 
-def outputs_change(witness: Table, probe: Callable[[], Table], is_noisy: bool) -> str | None:
-    """A message if `probe` no longer gives the outputs of `witness`, a table of one trial."""
+def outputs_change(
+    witness: Table, probe: Callable[[], Table], is_noisy: bool, noise: float
+) -> str | None:
+    """A message if `probe` no longer gives the outputs of `witness`, a table of one trial.
+
+    `noise` is what the run measured. Fresh values may not show it, as noisy counts often tie.
+    """
     stored, probes = _outputs(witness), [_outputs(probe())]
     checks = [
-        ("the objective has changed, as a stored value of", 0.0),
+        ("the objective has changed, as a stored value of", _NOISE_FACTOR * noise),
         ("the constraints have changed, as a violation of", _VIOLATION_TOLERANCE),
     ]
     # The signed values also show a change that leaves the witness feasible.

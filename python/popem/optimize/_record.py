@@ -39,7 +39,7 @@ def content(
     report = search.core.report(view)
     progress_at, batches, starts = search.core.position()
     tables = ["trials", "best", "recent", "remeasured", *["pending"] * is_by_hand]
-    model = model_of(report, setup.model)
+    model, (matters, size) = model_of(report, setup.model), search.core.noise()
     record = {name: stored(runner.table(name)) for name in tables} | {
         "counts": runner.counts(),
         "optima": report.optima(),
@@ -51,7 +51,7 @@ def content(
         },
         "progress_at": progress_at,
         "batches": batches,
-        "noise": {"matters": search.remeasurement is not None, "is_ignored": search.noisy is False},
+        "noise": {"matters": matters, "size": size, "is_ignored": search.noisy is False},
         "limits": search.limits._asdict() | {"threads": search.runner.options.threads}
         if is_by_hand
         else None,
@@ -105,9 +105,8 @@ def _check_functions(saved: Saved, search: Search) -> None:
     if best is None:
         return
     row = rows_of(best, search.space, search.space._core_dtype)[0]
-    # A few fresh values show the size of most noise, but noisy counts may well come out equal.
-    is_count = float(best["values"][0]).is_integer()
-    is_noisy = bool(search.noisy) or (is_count and search.remeasurement is not None)
+    noise = saved.record.get("noise", {})
+    is_noisy = bool(search.noisy or (noise.get("matters") and noise["size"] is None))
     if runner.objective is not BY_HAND:
         if search.constraints or not is_noisy:
             saved.check_outputs(best, lambda: runner.probe(row), is_noisy)

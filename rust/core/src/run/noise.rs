@@ -55,10 +55,17 @@ impl NoiseWatch {
         target: Option<f64>,
     ) -> bool {
         let Some((_, best)) = trials.best() else { return false };
+        let is_wanted =
+            |least: u64| self.repeats < least || self.is_unsure() && self.asked.is_none();
         let is_due = trials.released() >= self.next_at.max(FIRST_REPEAT)
-            || self.repeats < MIN_REPEATS && trials.cache().covers(space)
-            || self.repeats == 0 && target.is_some_and(|target| best.value >= trials.sign * target);
+            || is_wanted(MIN_REPEATS) && trials.cache().covers(space)
+            || is_wanted(1) && target.is_some_and(|target| best.value >= trials.sign * target);
         is_due && best.is_valid() && best.value.is_finite()
+    }
+
+    /// Whether it has seen noise, but too seldom to know its size.
+    fn is_unsure(&self) -> bool {
+        (1..MEMORY).contains(&self.pairs.len())
     }
 
     pub fn repeat<G: Gene>(&mut self, request: &mut Request<G>, released: u64) {
@@ -106,12 +113,14 @@ impl NoiseWatch {
         self.pairs.truncate(MEMORY);
     }
 
-    /// Noise may be in proportion to the value, so a pair of larger values than the best counts
-    /// less.
+    /// Noise may be in proportion to the value, so a pair counts less if the best has since moved
+    /// far toward zero.
     fn estimate(&mut self) {
-        let (size, mut squares, mut weights) = (self.leaders[0].abs(), 0.0, 0.0);
+        let (best, mut squares, mut weights) = (self.leaders[0], 0.0, 0.0);
+        let size = self.leaders.iter().fold(0.0, |size, value| value.abs().max(size));
         for (a, b) in &self.pairs {
-            let ratio = (size / a.abs().max(b.abs())).min(1.0);
+            let has_moved = best - a > MATTERS_WITHIN * (a - b).abs();
+            let ratio = if has_moved { (size / a.abs()).min(1.0) } else { 1.0 };
             squares += (ratio * (a - b)).powi(2) / 2.0;
             weights += ratio * ratio;
         }
@@ -125,11 +134,11 @@ impl NoiseWatch {
         self.is_declared || !self.pairs.is_empty() && span() < MATTERS_WITHIN * self.noise
     }
 
-    /// How much of the best value may be luck. Until a repeat is in, all of it may be, unless it is
-    /// a whole number, as exact counts are.
+    /// How much of the best value may be luck. Until the repeats are in, all of it may be. A whole
+    /// number is trusted at first, as exact counts are common.
     pub fn luck(&self, value: f64) -> f64 {
         let is_unknown = !self.has_compared && (self.is_declared || value.fract().abs() > 0.0);
-        if is_unknown { f64::INFINITY } else { LUCK * self.noise }
+        if is_unknown || self.is_unsure() { f64::INFINITY } else { LUCK * self.noise }
     }
 
     /// Whether a search that trusts single values is lost.

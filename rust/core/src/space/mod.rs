@@ -111,14 +111,14 @@ impl Space {
         })
     }
 
-    /// How far a point lies out toward a missing bound, in units of the starting range.
+    /// How far a point lies out toward a missing bound, in units of the starting range or of 1.
     pub fn remoteness<G: Gene>(&self, point: &[G]) -> f64 {
         let along = |i: usize| {
             let x = G::get(point, i);
             let is_open = if x > 0.0 { self.upper[i] > HORIZON } else { self.lower[i] < -HORIZON };
             match is_open {
                 true if x.abs() >= HORIZON => f64::INFINITY,
-                true => x.abs() / self.span[i],
+                true => x.abs() / self.span[i].max(1.0),
                 false => 0.0,
             }
         };

@@ -31,10 +31,10 @@ const CHANGE_FLOOR: f64 = 0.021;
 /// Assumptions adapt once there are this many more points than free terms.
 const MIN_FREEDOM: usize = 2;
 /// A fit tries this many warpings, of which the first few are drawn afresh. One that is not the
-/// identity has to lower the deviance by the penalty.
-const WARPINGS: usize = 16;
-const FRESH_WARPINGS: usize = 5;
-const WARPING_PENALTY: f64 = 1.5;
+/// identity has to lower the deviance by the penalty for each spare point.
+const WARPINGS: usize = 8;
+const FRESH_WARPINGS: usize = 3;
+const WARPING_PENALTY: f64 = 0.7;
 /// It then tries this many other sets of variances, each a log-normal factor away in some.
 const VARIATIONS: usize = 4;
 const VARIANCE_SPREAD: f64 = 0.9;
@@ -170,7 +170,7 @@ impl Design {
     /// The estimated seconds of a fit, with the step that follows it.
     pub fn cost(&self) -> f64 {
         let (count, n) = (self.weighted.nrows() as f64, self.weighted.ncols() as f64);
-        let a_point = 1500.0 + count * (14.0 + 0.35 * n + 0.07 * count);
+        let a_point = 900.0 + count * (14.0 + 0.35 * n + 0.07 * count);
         1e-9 * (20_000.0 + count * a_point + 150.0 * n * n)
     }
 
@@ -286,7 +286,7 @@ impl Regression {
         let misfit =
             residuals.norm_l2().max(f64::MIN_POSITIVE).ln() - log_slopes / gaps.len() as f64;
         let penalty = if warping == Warping::IDENTITY { 0.0 } else { WARPING_PENALTY };
-        let deviance = self.log_determinant + 2.0 * freedom * misfit + penalty;
+        let deviance = self.log_determinant + freedom * (2.0 * misfit + penalty);
         Explanation { values, coefficients, residuals, deviance }
     }
 }

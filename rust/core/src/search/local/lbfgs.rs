@@ -76,6 +76,8 @@ pub struct Lbfgs {
     /// The gains of the latest iterations.
     gains: VecDeque<f64>,
     iterations: usize,
+    /// The length of the last step, which the next repeats if no curvature is known.
+    reach: f64,
     /// The number of lengths that a line search tries in one batch.
     width: usize,
     phase: Phase,
@@ -154,7 +156,8 @@ impl Lbfgs {
         // step is cut back at once, while too short a one takes many iterations to grow.
         let gammas =
             self.pairs.iter().map(|[step, change]| dot(step, change) / dot(change, change));
-        let scale = gammas.reduce(f64::max).unwrap_or(FIRST_STEP / norm(&direction));
+        let scale =
+            gammas.reduce(f64::max).unwrap_or(self.reach.max(FIRST_STEP) / norm(&direction));
         direction.iter_mut().for_each(|entry| *entry *= scale);
         for ([step, change], alpha) in self.pairs.iter().zip(alphas.iter().rev()) {
             let correction = alpha - dot(change, &direction) / dot(step, change);
@@ -233,6 +236,7 @@ impl Lbfgs {
         add_scaled(&mut end, length, &line.direction);
         coordinates.clamp(&mut end);
         self.step = (0..end.len()).map(|i| (end[i] - self.position[i]) / self.scales[i]).collect();
+        self.reach = norm(&self.step);
         self.gains.push_front(self.loss - value);
         (self.position, self.loss, self.iterations) = (end, value, self.iterations + 1);
         self.gains.truncate(RECENT);

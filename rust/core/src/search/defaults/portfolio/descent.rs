@@ -99,7 +99,7 @@ impl Descents {
                 self.allowance -= std::mem::take(&mut own.cost);
                 own.update(context);
                 let is_stuck = is_patient && context.noise == 0.0 && own.has_stalled();
-                if self.allowance <= 0.0 && spent > 0 || is_stuck {
+                if (self.allowance <= 0.0 || own.is_crawling()) && spent > 0 || is_stuck {
                     *solver = Solver::lbfgs(own.centre.clone(), own.shape(), context);
                     return true;
                 }

@@ -26,6 +26,8 @@ const SEPARATION: f64 = 0.03;
 const LATER_SCALE: f64 = 0.3;
 /// Brent-STEP waits for the descent's end, or for this many evaluations for each variable.
 const AXES_WAIT: usize = 25;
+/// Where the scales are open, this many random points come just before it.
+const SCALE_POINTS: usize = 32;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Opening {
@@ -39,6 +41,7 @@ pub struct Opening {
     /// The best score at the end of the last descent, and whether one is under way.
     descended: Option<Score>,
     is_descending: bool,
+    has_tried_scales: bool,
     has_searched_axes: bool,
     evaluations: usize,
     first_score: Score,
@@ -121,7 +124,10 @@ impl Opening {
 
     fn descend(&mut self, descents: &Descents, context: &mut PolicyContext) -> Solver {
         let (start, is_first) = (context.best_position(), self.descended.is_none());
-        let scales = (!is_first).then(|| vec![LATER_SCALE; start.len()]);
+        let scales = (!is_first).then(|| match scales::are_open(&start, context.coordinates) {
+            true => scales::of(&start, context.coordinates),
+            false => vec![LATER_SCALE; start.len()],
+        });
         self.is_descending = true;
         descents.start(start, scales, context)
     }
@@ -166,7 +172,7 @@ impl Opening {
     /// The lead's next solver, or `None` at the end of the opening.
     fn next(&mut self, descents: &mut Descents, context: &mut PolicyContext) -> Option<Solver> {
         if self.is_flat() {
-            return Some(random_points(context));
+            return Some(random_points(context.width(), context));
         }
         if let Some(mut region) = self.paused.take_if(|_| self.has_searched_axes) {
             if region.follow(context.incumbent) {
@@ -185,6 +191,10 @@ impl Opening {
         if is_descent_due {
             return Some(self.descend(descents, context));
         }
+        let is_open = scales::are_open(&context.incumbent.position, context.coordinates);
+        if is_open && !std::mem::replace(&mut self.has_tried_scales, true) {
+            return Some(random_points(SCALE_POINTS.next_multiple_of(context.width()), context));
+        }
         let is_due = !std::mem::replace(&mut self.has_searched_axes, true);
         is_due.then(|| {
             Solver::BrentStep(BrentStep::new(context.best_position(), context.noise).into())
@@ -192,13 +202,13 @@ impl Opening {
     }
 }
 
-/// A batch of uniform points. Where the box says little of the scales, half are on other scales.
-fn random_points(context: &mut PolicyContext) -> Solver {
+/// Uniform points. Where the box says little of the scales, half are on other scales.
+fn random_points(count: usize, context: &mut PolicyContext) -> Solver {
     let (best, mut positions) = (context.best_position(), Vec::new());
     let is_open = scales::are_open(&best, context.coordinates);
-    for _ in 0..context.width() {
+    for _ in 0..count {
         positions.extend(match is_open && context.rng.below(2) == 0 {
-            true => scales::rescaled(&best, context.coordinates, context.rng).0,
+            true => scales::rescaled(&best, context.coordinates, context.rng),
             false => context.coordinates.random(0.0, context.rng),
         });
     }

@@ -135,7 +135,8 @@ impl Restarts {
         }
         let solver = match RESTARTS[arm] {
             Rescale => {
-                let (start, scales) = scales::rescaled(&best, coordinates, context.rng);
+                let start = scales::rescaled(&best, coordinates, context.rng);
+                let scales = scales::of(&start, coordinates);
                 descents.start(start, Some(scales), context)
             }
             Descent => descents.start(coordinates.random(MARGIN, context.rng), None, context),

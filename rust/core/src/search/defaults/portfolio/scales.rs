@@ -15,6 +15,8 @@ const DECADES: f64 = 4.0;
 /// anchor.
 const KEEP_RATE: f64 = 0.3;
 const FLIP_RATE: f64 = 0.3;
+/// The chance that a size is drawn around 1.
+const UNIT_RATE: f64 = 0.25;
 
 /// Whether any real variable may matter on a scale that uniform points do not meet.
 pub fn are_open(best: &[f64], coordinates: &NormalizedCoordinates) -> bool {
@@ -26,29 +28,38 @@ pub fn are_open(best: &[f64], coordinates: &NormalizedCoordinates) -> bool {
     )
 }
 
-/// A start with random sizes, and the scale of each of its variables.
-pub fn rescaled(
-    best: &[f64],
-    coordinates: &NormalizedCoordinates,
-    rng: &mut Rng,
-) -> (Vec<f64>, Vec<f64>) {
+/// The scale of each variable for a descent from a position.
+pub fn of(position: &[f64], coordinates: &NormalizedCoordinates) -> Vec<f64> {
+    let scale = |(axis, x): (&Axis, &f64)| {
+        let size = Some((x - axis.clamp(0.0)).abs()).filter(|&size| size > 0.0);
+        (2.0 * size.unwrap_or(axis.usual_size())).min(if axis.is_bounded() {
+            1.0
+        } else {
+            f64::MAX
+        })
+    };
+    coordinates.axes().iter().zip(position).map(scale).collect()
+}
+
+/// A position with random sizes.
+pub fn rescaled(best: &[f64], coordinates: &NormalizedCoordinates, rng: &mut Rng) -> Vec<f64> {
     let (is_near_best, decades) = (rng.below(2) == 0, DECADES * rng.uniform());
     let draw = |(axis, &x): (&Axis, &f64)| {
         if axis.kind() != Kind::Real {
-            return (x, 1.0);
+            return x;
         }
         let (anchor, is_kept) = (axis.clamp(0.0), is_near_best && rng.uniform() < KEEP_RATE);
         let known = match is_near_best && x != anchor && (is_kept || rng.below(2) == 0) {
             true => x - anchor,
+            // The user's start may be far too small or large, so 1 in their units is tried too.
+            false if rng.uniform() < UNIT_RATE => axis.unit.recip(),
             false => axis.usual_size().copysign(axis.origin + 0.5 - anchor),
         };
         let sign = if rng.uniform() < FLIP_RATE { -1.0 } else { 1.0 };
         let offset =
             if is_kept { known } else { sign * known * 10_f64.powf(decades * rng.normal()) };
         let inside = [anchor + offset, anchor - offset].into_iter().find(|&x| axis.clamp(x) == x);
-        let x = inside.unwrap_or_else(|| axis.clamp(axis.origin + rng.uniform()));
-        let scale = (2.0 * (x - anchor).abs()).max(f64::EPSILON * anchor.abs());
-        (x, if axis.is_bounded() { scale.min(1.0) } else { scale })
+        inside.unwrap_or_else(|| axis.clamp(axis.origin + rng.uniform()))
     };
-    coordinates.axes().iter().zip(best).map(draw).unzip()
+    coordinates.axes().iter().zip(best).map(draw).collect()
 }

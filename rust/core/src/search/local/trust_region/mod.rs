@@ -51,6 +51,8 @@ const NOISY_FACTOR: f64 = 1.05;
 const MIN_SIGNAL: f64 = 8.0;
 /// The search is over after this many evaluations for each variable, plus four, with no gain.
 const IDLE_A_VARIABLE: usize = 5;
+/// A search that converges at all seldom needs more rounds than this for each variable.
+const ROUNDS_A_VARIABLE: usize = 150;
 /// Gains count as recent for about this many evaluations for each variable, plus two.
 const RECENT_A_VARIABLE: f64 = 3.0;
 /// A point is another basin's if it lies this many times the longest reach away.
@@ -65,6 +67,8 @@ pub struct TrustRegion {
     /// The last Hessian, which is diagonal in local coordinates.
     curvatures: Vec<f64>,
     assumed: Assumptions,
+    /// The surrogate sees gaps in this unit, so that their squares neither overflow nor vanish.
+    unit: Option<f64>,
     trials: Population<f64>,
     /// The axes left to probe, last first, each with a side.
     probes: Vec<(usize, f64)>,
@@ -103,6 +107,7 @@ impl TrustRegion {
             region: Region::new(&radii),
             curvatures: vec![1.0; n],
             assumed: Assumptions::default(),
+            unit: None,
             forecast: Forecast::default(),
             width: 1,
             was_poor: false,
@@ -154,6 +159,11 @@ impl TrustRegion {
         self.idle * self.width.isqrt() > IDLE_A_VARIABLE * (self.region.dimension + 4)
     }
 
+    /// Whether it has gone on for so long that it is probably crawling along a curved valley.
+    pub fn is_crawling(&self) -> bool {
+        self.rounds > ROUNDS_A_VARIABLE * self.region.dimension
+    }
+
     /// The share of `recent_gain` that fades in a round.
     fn fading(&self) -> f64 {
         let horizon = RECENT_A_VARIABLE * (self.region.dimension + 2) as f64;
@@ -166,7 +176,7 @@ impl TrustRegion {
         if score > self.score {
             let gain = loss(self.score) - loss(score);
             if gain.is_finite() {
-                self.assumed.warping = self.assumed.warping.after(gain);
+                self.assumed.warping = self.assumed.warping.after(gain / self.unit.unwrap_or(1.0));
                 self.recent_gain += gain;
             }
             position.clone_into(&mut self.centre);
@@ -196,7 +206,7 @@ impl TrustRegion {
         let Forecast { steps, centre_gap, signal } = &self.forecast;
         let Some(best) = (0..steps.len()).max_by_key(|&k| scores[k]) else { return };
         let ((predicted, length), pair) = (steps[best], losses(&[before, scores[best]]));
-        let gap = pair[1] - pair[0];
+        let gap = (pair[1] - pair[0]) / self.unit.unwrap_or(1.0);
         let gap = if gap > 0.0 { self.assumed.warping.apply(gap).0 } else { gap };
         let ratio = (centre_gap - gap) / predicted;
         let pace = (USUAL_DIMENSION / self.region.dimension as f64).powf(PACE_POWER);

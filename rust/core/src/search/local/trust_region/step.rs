@@ -88,6 +88,10 @@ impl TrustRegion {
         if gaps.iter().take(2 * n + 1).all(|&gap| gap <= ROUNDING * lowest.abs()) {
             return None;
         }
+        let unit = *self.unit.get_or_insert_with(|| {
+            gaps.iter().copied().filter(|&gap| gap > 0.0).fold(f64::MAX, f64::min)
+        });
+        let gaps = Vec::from_iter(gaps.iter().map(|gap| gap / unit));
         let points = Mat::from_fn(rows.len(), n, |k, i| local[(i, rows[k])]);
         let design = Design::new(points, &self.curvatures, self.region.to_variables());
         self.cost += design.cost();
