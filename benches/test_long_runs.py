@@ -20,9 +20,10 @@ def problem(kind, seed):
     return rosen, popem.Reals(10, lower=-5, upper=5), 1e-6
 
 
-@pytest.mark.parametrize("kind", ["bits", "reals"])
 @pytest.mark.parametrize(("sigma", "bound"), [(0, 0.9), (0.5, 0.8)])
-def test_busy_workers(target, kind, sigma, bound):
+def test_busy_workers(target, sigma, bound):
+    """On reals, `test_real_default.py` times the way to the target."""
+    kind = "bits"
     (loss, space, _), rng, slept = problem(kind, 0), np.random.default_rng(0), []
 
     def sleeping(x):

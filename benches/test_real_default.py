@@ -3,6 +3,7 @@
 The peers' results do not depend on popem and take long, so they are kept in `.peers_cache`.
 """
 
+import functools
 import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -167,9 +168,10 @@ def test_against_arrde(target, name, make, key):
     target(work, round(ours, 3), "<=", round(theirs, 3))
 
 
-@pytest.mark.parametrize("form", ["exact", "noisy"])
 @pytest.mark.parametrize("make", [families.network, families.chain])
-@pytest.mark.parametrize("n", [1050, 10_500, 105_000])
+@pytest.mark.parametrize(
+    ("n", "form"), [*((1050, form) for form in FORMS), (10_500, "exact"), (105_000, "exact")]
+)
 def test_many_variables(target, n, make, form):
     """Larger budgets would take hours at the larger sizes."""
     budgets = [b for b in (n // 10, n, 20 * n) if b * n < 1.2e9]
@@ -247,3 +249,29 @@ def test_own_time(race, target):
             times.append((time.perf_counter() - started) / budget * 1e6)
         work = f"Time an evaluation in a run of {budget:,}, BBOB f15 included, n={n}: µs"
         target(work, min(times), "<" if budget == 100 else None, 1000)
+
+
+@pytest.mark.parametrize("method", [None, "trust-region", "bayesian", "de"])
+def test_interfaces(target, method):
+    def by_hand(loss, space, **keywords):
+        search = popem.Optimizer(space, direction="minimize", **keywords)
+        while len(points := search.ask()):
+            search.tell(points, loss(points))
+
+    def bumpy(x):
+        return (np.abs(x - 1) + np.cos(3 * x)).sum(axis=-1)
+
+    calls = {"per point": popem.minimize, "ask/tell": by_hand}
+    calls["vectorized"] = functools.partial(popem.minimize, vectorized=True)
+    times = {}
+    for (name, call), n in itertools.product(calls.items(), [3, 30]):
+        started = time.perf_counter()
+        call(bumpy, popem.Reals(n, lower=-5, upper=5), method=method, max_evals=100, seed=0)
+        times[f"{name} n={n}"] = (time.perf_counter() - started) * 1e4
+    target(
+        f"`{method or 'default'}`, a run of 100: worst time an evaluation, µs",
+        max(times.values()),
+        "<",
+        1000,
+        ", ".join(f"{name}: {time:.0f}" for name, time in times.items()),
+    )

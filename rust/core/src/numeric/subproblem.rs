@@ -90,3 +90,31 @@ impl Subproblem<'_> {
         step
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Key;
+    use crate::numeric::random::Draw;
+
+    #[test]
+    fn no_point_of_a_fine_grid_is_much_better() {
+        for seed in 0..50 {
+            let mut rng = Key::new(seed).rng();
+            let (gradient, curvatures) =
+                (Col::from_fn(2, |_| rng.normal()), [0.0, 3.0 * rng.uniform()]);
+            let normals = Mat::from_fn(3, 2, |_, _| rng.normal());
+            let limits = Col::from_fn(3, |_| rng.uniform());
+            let problem =
+                Subproblem { gradient: &gradient, curvatures: &curvatures, normals, limits };
+            let value = |z: &Col<f64>| gradient.transpose() * z + curvatures[1] * z[1] * z[1] / 2.0;
+            let grid =
+                (0..2500).map(|k| Col::from_fn(2, |i| f64::from([k % 50, k / 50][i]) / 25.0 - 1.0));
+            let allowed = grid.filter(|z| z.norm_l2() <= 1.0 && problem.excess(z) == 0.0);
+            let least = allowed.map(|z| value(&z)).fold(0.0, f64::min);
+            let step = problem.solve(1.0);
+            assert!(step.norm_l2() <= 1.0 + LENGTH_TOLERANCE && problem.excess(&step) < 1e-2);
+            assert!(value(&step) <= least * (1.0 - 2.0 * LENGTH_TOLERANCE), "seed {seed}");
+        }
+    }
+}

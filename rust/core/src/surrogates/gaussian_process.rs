@@ -13,7 +13,7 @@ const LENGTH: f64 = 0.15;
 const OPTION_LENGTH: f64 = 0.62;
 const LENGTH_SPREAD: f64 = 0.77;
 /// The same for the noise's variance, relative to the signal's.
-const NOISE: f64 = 6.2e-05;
+const NOISE: f64 = 6e-5;
 const NOISE_SPREAD: f64 = 2.2;
 const MIN_NOISE: f64 = 1e-9;
 /// The limits on a step of Rprop in a parameter's logarithm, and its factors on the last step.
@@ -201,5 +201,27 @@ impl Posterior<'_> {
         left /= (left[index].max(0.0) + kernel.noise()).sqrt();
         self.variances.iter_mut().zip(left.iter()).for_each(|(own, x)| *own -= variance * x * x);
         self.pinned.push(left);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Key;
+    use crate::numeric::random::Draw;
+
+    #[test]
+    fn it_learns_which_axis_matters_and_a_pinned_point_is_known() {
+        let (mut rng, mut kernel) = (Key::new(0).rng(), Kernel::new(2, 2));
+        let [points, fresh] = [40, 10].map(|count| Mat::from_fn(count, 2, |_, _| rng.uniform()));
+        let truth = |at: &Mat<f64>| Col::from_fn(at.nrows(), |row| (9.0 * at[(row, 0)]).sin());
+        let process =
+            (0..40).filter_map(|_| kernel.fit(points.clone(), &truth(&points))).last().unwrap();
+        assert!(kernel.length(1) > 5.0 * kernel.length(0));
+        assert!((process.posterior(fresh.as_ref()).means - truth(&fresh)).norm_max() < 0.1);
+        let far = Mat::from_fn(2, 2, |row, _| 50.0 * (1 + row) as f64);
+        let mut posterior = process.posterior(far.as_ref());
+        posterior.pin(0);
+        assert!(posterior.variances[0] < 1e-3 * posterior.variances[1]);
     }
 }

@@ -294,3 +294,26 @@ impl Regression {
 fn log_determinant(factor: &Llt<f64>) -> f64 {
     2.0 * factor.L().diagonal().column_vector().iter().map(|entry| entry.ln()).sum::<f64>()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Key;
+
+    #[test]
+    fn a_quadratic_is_recovered_once_the_assumptions_have_adapted() {
+        let mut rng = Key::new(0).rng();
+        let root = Mat::from_fn(4, 4, |_, _| rng.normal());
+        let (hessian, gradient) = (&root * root.transpose(), Col::from_fn(4, |_| rng.normal()));
+        let points = Mat::from_fn(30, 4, |_, _| rng.normal());
+        let values = points.row_iter().map(|z| z * &gradient + z * &hessian * z.transpose() / 2.0);
+        let lowest = values.clone().fold(f64::INFINITY, f64::min);
+        let gaps = Vec::from_iter(values.map(|value| value - lowest));
+        let design = Design::new(points.clone(), &[1.0; 4], Mat::identity(4, 4));
+        let mut assumed = Assumptions::default();
+        let model =
+            (0..40).filter_map(|_| design.fit(&gaps, &mut assumed, &mut rng)).last().unwrap();
+        assert!((model.hessian - hessian).norm_max() < 1e-4);
+        assert!((model.gradient - gradient).norm_max() < 1e-4);
+    }
+}

@@ -124,7 +124,7 @@ impl Restarts {
         let arms = allocator
             .order()
             .into_iter()
-            .filter(|&arm| shares[arm] > 0.0 && (RESTARTS[arm] != Rescale || self.are_scales_open));
+            .filter(|&arm| RESTARTS[arm] != Rescale || self.are_scales_open);
         // Jobs that run side by side are of different kinds, as far as possible.
         let arm = arms.min_by_key(|&arm| self.running[arm])?;
         self.running[arm] += 1;

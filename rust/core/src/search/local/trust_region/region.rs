@@ -10,7 +10,7 @@ use crate::space::{Axis, NormalizedCoordinates};
 /// far as the centre lies from zero, so the search can find any scale, but not by accident.
 const MAX_REACH: f64 = 0.7;
 /// No step is longer than this, so a bound that is further away can be left out.
-pub const LONGEST_STEP: f64 = 4.0;
+const LONGEST_STEP: f64 = 4.0;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Region {

@@ -3,7 +3,6 @@
 use faer::{Col, Mat, Side};
 use serde::{Deserialize, Serialize};
 
-use super::region::LONGEST_STEP;
 use super::{TrustRegion, USUAL_DIMENSION};
 use crate::numeric::random::{Draw, Rng};
 use crate::numeric::subproblem::Subproblem;
@@ -135,8 +134,7 @@ impl TrustRegion {
         let is_geometry = self.width == 1
             && has_stepped
             && (predicted <= 0.0 || is_doubtful && (self.was_poor || length < SHORT_STEP));
-        let others =
-            [LONG_STEP.min(LONGEST_STEP), SHORTER * length].into_iter().take(self.width / 4);
+        let others = [LONG_STEP, SHORTER * length].into_iter().take(self.width / 4);
         let steps = [step.clone()].into_iter().chain(others.map(|radius| problem.solve(radius)));
         for step in steps.filter(|_| !is_geometry) {
             self.push(&step, coordinates);
