@@ -13,7 +13,7 @@ run: .venv/built
 test: test-python test-rust
 
 test-python: .venv/built .venv/group-test
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses 2
 
 test-rust:
 	cargo test --locked --package popem-core

@@ -180,7 +180,7 @@ def test_many_variables(target, n, make, form):
     )
     target(
         f"{make.__name__}, n={n:,}, {form}: worst regret, x separable CMA-ES's",
-        (ours / theirs).max(),
+        (ours.clip(1e-12) / theirs.clip(1e-12)).max(),
         "<=",
         1,
         ", ".join(

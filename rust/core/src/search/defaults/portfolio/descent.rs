@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::scales;
 use crate::search::differential::DifferentialEvolution;
 use crate::search::es::EvolutionStrategy;
 use crate::search::local::brent_step::BrentStep;
@@ -100,7 +101,8 @@ impl Descents {
                 own.update(context);
                 let is_stuck = is_patient && context.noise == 0.0 && own.has_stalled();
                 if (self.allowance <= 0.0 || own.is_crawling()) && spent > 0 || is_stuck {
-                    *solver = Solver::lbfgs(own.centre.clone(), own.shape(), context);
+                    let scales = scales::at(&own.centre, 1.0, context.coordinates);
+                    *solver = Solver::lbfgs(own.centre.clone(), scales, context);
                     return true;
                 }
                 own.cannot_reach(best)

@@ -35,9 +35,8 @@ pub struct Portfolio {
 pub struct Job {
     role: Role,
     solver: Solver,
-    /// The best score when its turn began, and its evaluations since.
+    /// The best score when it began.
     to_beat: Score,
-    turn: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -71,7 +70,7 @@ impl RestartPolicy for Portfolio {
             let (restart, solver) = restarts.start(descents, context)?;
             (Role::Restart(restart), solver)
         };
-        Some(Job { role, solver, to_beat: context.incumbent.score, turn: 0 })
+        Some(Job { role, solver, to_beat: context.incumbent.score })
     }
 
     fn solver(job: &mut Job) -> &mut dyn BatchSolver {
@@ -88,7 +87,13 @@ impl RestartPolicy for Portfolio {
         match role {
             Role::Lead => opening.review(solver, goes_on, descents, context),
             Role::Side => goes_on,
-            Role::Restart(restart) => restarts.review(restart, job, (spent, goes_on), context),
+            Role::Restart(restart) => {
+                restarts.charge(restart, spent);
+                if !goes_on {
+                    restarts.end(restart, has_gained(job.to_beat, context));
+                }
+                goes_on
+            }
         }
     }
 

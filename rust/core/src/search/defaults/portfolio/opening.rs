@@ -124,10 +124,7 @@ impl Opening {
 
     fn descend(&mut self, descents: &Descents, context: &mut PolicyContext) -> Solver {
         let (start, is_first) = (context.best_position(), self.descended.is_none());
-        let scales = (!is_first).then(|| match scales::are_open(&start, context.coordinates) {
-            true => scales::of(&start, context.coordinates),
-            false => vec![LATER_SCALE; start.len()],
-        });
+        let scales = (!is_first).then(|| scales::at(&start, LATER_SCALE, context.coordinates));
         self.is_descending = true;
         descents.start(start, scales, context)
     }

@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::descent::{Descents, Solver};
-use super::{Job, Role, has_gained, scales};
+use super::scales;
 use crate::numeric::random::Draw;
 use crate::search::allocator::Allocator;
 use crate::search::differential::DifferentialEvolution;
@@ -36,7 +36,7 @@ const RESTARTS: [Restart; 6] = [Rescale, Wide, Evolution, Narrow, Descent, Kick]
 const RESCALE_SHARE: f64 = 4.0;
 const WIDE_SHARE: f64 = 0.6;
 const NARROW_SHARE: f64 = 0.1;
-const DESCENT_SHARE: f64 = 0.1;
+const DESCENT_SHARE: f64 = 0.2;
 const KICK_SHARE: f64 = 0.05;
 const EVOLUTION_SHARE: f64 = 0.25;
 /// A restart that really improves on the best halves all credit, and earns this much.
@@ -55,8 +55,6 @@ const NARROW_STEP_RANGE: f64 = 0.01;
 const MARGIN: f64 = 0.1;
 /// Differential evolution first runs for this many evaluations a variable, and then twice as long.
 const EVOLUTION_LENGTH: usize = 300;
-/// CMA-ES may crawl for a long time, so it gives way after this many evaluations a variable.
-const TURN: usize = 700;
 /// Where the scales are open, "converged" takes this many rescaled descents in a row with no gain.
 const FRUITLESS_RESCALES: usize = 100;
 
@@ -65,8 +63,6 @@ pub struct Restarts {
     allocator: Option<Allocator>,
     /// The restarts of each kind that are under way.
     running: [usize; RESTARTS.len()],
-    /// Those that wait for their kind's next turn.
-    paused: Vec<Job>,
     wide_runs: i32,
     are_scales_open: bool,
     fruitless_rescales: usize,
@@ -79,30 +75,17 @@ impl Restarts {
             && (!self.are_scales_open || self.fruitless_rescales >= FRUITLESS_RESCALES)
     }
 
-    /// Looks at a restart after a round of `spent` points. Returns whether it keeps running.
-    pub fn review(
-        &mut self,
-        restart: Restart,
-        job: &mut Job,
-        (spent, goes_on): (usize, bool),
-        context: &PolicyContext,
-    ) -> bool {
-        let (Some(allocator), arm) = (&mut self.allocator, restart as usize) else { return false };
-        allocator.charge(arm, spent);
-        job.turn += spent;
-        let is_long =
-            job.turn > TURN * context.coordinates.dimension() * context.batch_size.isqrt();
-        if goes_on && !(is_long && matches!(job.solver, Solver::Cma(_))) {
-            return true;
-        }
-        self.running[arm] -= 1;
+    pub fn charge(&mut self, restart: Restart, spent: usize) {
+        self.allocator.iter_mut().for_each(|allocator| allocator.charge(restart as usize, spent));
+    }
+
+    pub fn end(&mut self, restart: Restart, has_gained: bool) {
+        self.running[restart as usize] -= 1;
         self.fruitless_rescales += usize::from(restart == Rescale);
-        if has_gained(job.to_beat, context) {
-            allocator.reward(arm, CREDIT);
+        if let Some(allocator) = self.allocator.as_mut().filter(|_| has_gained) {
+            allocator.reward(restart as usize, CREDIT);
             self.fruitless_rescales = 0;
         }
-        self.paused.extend(goes_on.then(|| job.clone()));
-        false
     }
 
     pub fn start(
@@ -128,15 +111,10 @@ impl Restarts {
         // Jobs that run side by side are of different kinds, as far as possible.
         let arm = arms.min_by_key(|&arm| self.running[arm])?;
         self.running[arm] += 1;
-        if let Some(index) =
-            self.paused.iter().position(|job| job.role == Role::Restart(RESTARTS[arm]))
-        {
-            return Some((RESTARTS[arm], self.paused.remove(index).solver));
-        }
         let solver = match RESTARTS[arm] {
             Rescale => {
                 let start = scales::rescaled(&best, coordinates, context.rng);
-                let scales = scales::of(&start, coordinates);
+                let scales = scales::sizes(&start, coordinates);
                 descents.start(start, Some(scales), context)
             }
             Descent => descents.start(coordinates.random(MARGIN, context.rng), None, context),

@@ -28,8 +28,17 @@ pub fn are_open(best: &[f64], coordinates: &NormalizedCoordinates) -> bool {
     )
 }
 
-/// The scale of each variable for a descent from a position.
-pub fn of(position: &[f64], coordinates: &NormalizedCoordinates) -> Vec<f64> {
+/// The scale of each variable for a descent from a position: its size if scales are open, and else
+/// `usual`.
+pub fn at(position: &[f64], usual: f64, coordinates: &NormalizedCoordinates) -> Vec<f64> {
+    match are_open(position, coordinates) {
+        true => sizes(position, coordinates),
+        false => vec![usual; position.len()],
+    }
+}
+
+/// Each variable's size at a position, as the width of a range around the anchor.
+pub fn sizes(position: &[f64], coordinates: &NormalizedCoordinates) -> Vec<f64> {
     let scale = |(axis, x): (&Axis, &f64)| {
         let size = Some((x - axis.clamp(0.0)).abs()).filter(|&size| size > 0.0);
         (2.0 * size.unwrap_or(axis.usual_size())).min(if axis.is_bounded() {

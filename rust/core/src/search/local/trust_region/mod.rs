@@ -130,13 +130,6 @@ impl TrustRegion {
         self.region.reaches().fold(0.0, f64::max)
     }
 
-    /// The reach along each axis, over the longest.
-    pub fn shape(&self) -> Vec<f64> {
-        let longest = self.reach();
-        let reaches = self.region.reaches().map(|reach| reach / longest);
-        reaches.chain(std::iter::repeat(1.0)).take(self.centre.len()).collect()
-    }
-
     /// Moves to the incumbent if that is better. Returns false if it lies too far away for that.
     pub fn follow(&mut self, Incumbent { position, score, .. }: &Incumbent) -> bool {
         if *score <= self.score {
