@@ -306,9 +306,11 @@ mod tests {
         let root = Mat::from_fn(4, 4, |_, _| rng.normal());
         let (hessian, gradient) = (&root * root.transpose(), Col::from_fn(4, |_| rng.normal()));
         let points = Mat::from_fn(30, 4, |_, _| rng.normal());
-        let values = points.row_iter().map(|z| z * &gradient + z * &hessian * z.transpose() / 2.0);
-        let lowest = values.clone().fold(f64::INFINITY, f64::min);
-        let gaps = Vec::from_iter(values.map(|value| value - lowest));
+        let values = Vec::from_iter(
+            points.row_iter().map(|z| z * &gradient + z * &hessian * z.transpose() / 2.0),
+        );
+        let lowest = values.iter().copied().fold(f64::INFINITY, f64::min);
+        let gaps = Vec::from_iter(values.iter().map(|value| value - lowest));
         let design = Design::new(points.clone(), &[1.0; 4], Mat::identity(4, 4));
         let mut assumed = Assumptions::default();
         let model =
