@@ -9,6 +9,9 @@ const LENGTH_TOLERANCE: f64 = 0.02;
 const MAX_ITERATIONS: usize = 40;
 /// Keeps the dual problem solvable when active half-spaces are nearly parallel.
 const RIDGE: f64 = 1e-12;
+/// With less damping than this share of the most, the ridge would carry a step through a
+/// half-space.
+const MIN_DAMPING: f64 = 1e-8;
 
 /// Minimizes `gradient' z + sum(curvatures * z^2) / 2` subject to `normals z <= limits`.
 pub struct Subproblem<'a> {
@@ -27,7 +30,7 @@ impl Subproblem<'_> {
         if high == 0.0 {
             return Col::zeros(self.curvatures.len());
         }
-        let (mut low, mut active) = (1e-14 * high, Vec::new());
+        let (mut low, mut active) = (MIN_DAMPING * high, Vec::new());
         let mut step = self.damped(low, &mut active);
         if step.norm_l2() <= radius {
             return step;
