@@ -16,8 +16,8 @@ use crate::search::local::brent_step::BrentStep;
 use crate::search::local::trust_region::TrustRegion;
 use crate::search::scheduler::{PolicyContext, Sample};
 
-/// These were tuned on `benches/tuning_families.py`. The points that Bayesian optimization gets in
-/// a mixed space, and for each variable of a real one.
+/// These are rules of thumb. Bayesian optimization gets this many points in a mixed space, and this
+/// many for each variable of a real one.
 const MIXED_PROPOSALS: usize = 300;
 const PROPOSALS_A_REAL: usize = 10;
 /// On reals, the Gaussian process keeps only the best of trials that lie this close together.

@@ -1,6 +1,6 @@
 //! The restarts that follow the opening. The kinds share the evaluations, and whichever has lately
-//! improved on the best gets more. The constants were tuned on `benches/tuning_families.py`, and
-//! those of CMA-ES on other instances of BBOB than the benchmarks use.
+//! improved on the best gets more. The shares and the constants of CMA-ES were chosen on other
+//! instances of BBOB than the benchmarks use. The rest are rules of thumb.
 
 use serde::{Deserialize, Serialize};
 
@@ -53,7 +53,7 @@ const MAX_NARROW_STEP: f64 = 0.2;
 const NARROW_STEP_RANGE: f64 = 0.01;
 /// Starts keep this share of the range away from each bound.
 const MARGIN: f64 = 0.1;
-/// Differential evolution first runs for this many evaluations a variable, and then twice as long.
+/// Differential evolution first runs for this many evaluations a variable. Each run doubles that.
 const EVOLUTION_LENGTH: usize = 300;
 /// Where the scales are open, "converged" takes this many rescaled descents in a row with no gain.
 const FRUITLESS_RESCALES: usize = 100;
