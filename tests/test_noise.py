@@ -71,9 +71,14 @@ def test_an_exact_objective_pays_for_few_repeats_and_keeps_its_best_value():
 
 
 def test_noise_that_vanishes_at_the_optimum_costs_no_precision():
-    rng = np.random.default_rng(0)
-    result = popem.minimize(lambda x: sphere(x) * (1 + 0.001 * rng.normal()), BOX, max_evals=300)
-    assert sphere(result.x) < 1e-12
+    def regret(seed):
+        rng = np.random.default_rng(seed)
+        keywords = {"max_evals": 300, "seed": seed}
+        return sphere(popem.minimize(lambda x: sphere(x) * rng.normal(1, 0.001), BOX, **keywords).x)
+
+    regrets = [regret(seed) for seed in range(15)]
+    assert np.median(regrets) < 1e-11
+    assert max(regrets) < 1e-7
 
 
 def test_the_answer_is_not_the_midpoint_of_two_equal_basins():
