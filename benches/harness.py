@@ -24,6 +24,8 @@ class Problem(NamedTuple):
     x0: Any = None
     #: A typical distance above `least`, which keeps the bent forms within the range of floats.
     scale: float = 1.0
+    #: The function whose squares add up to the loss, if it is such a sum.
+    residuals: Callable | None = None
 
 
 def distortion(form, problem, seed):
@@ -81,6 +83,25 @@ def run(solver, problem, form, budget, seed, enough=-np.inf):
     if answer is None:
         return trace._replace(regret=trace.regret_after(len(seen)))
     return trace._replace(regret=problem.loss(answer) - problem.least)
+
+
+def run_on_residuals(solver, problem, form, budget, seed, enough=-np.inf):
+    """The true regret of each evaluation of a solver that sees each residual in this form."""
+    distort, regrets = distortion(form, problem, seed), []
+
+    def residuals(x):
+        if len(regrets) >= (budget or math.inf):
+            raise Finished
+        with np.errstate(all="ignore"):
+            values = problem.residuals(x)
+            regrets.append(values @ values - problem.least)
+            if regrets[-1] <= enough:
+                raise Finished
+            return values if form == "exact" else np.array([distort(each) for each in values])
+
+    with contextlib.suppress(Finished):
+        solver(residuals, problem, budget, seed)
+    return np.array(regrets)
 
 
 def in_parallel(function, arguments):

@@ -16,6 +16,13 @@ def bbob(function, instance, n):
     return Problem(loss, popem.Reals(n, lower=-5, upper=5), loss.optimum.y, scale=scale)
 
 
+def squares(residuals, space, x0=None, least=0.0):
+    def loss(x):
+        return np.sum(residuals(x) ** 2)
+
+    return Problem(loss, space, least, x0, 1.0 if x0 is None else loss(x0) - least, residuals)
+
+
 @functools.cache
 def more_wild():
     """Moré and Wild's 53 sums of squares, from optimagic, each with its standard start."""
@@ -23,12 +30,7 @@ def more_wild():
 
     def problem(entry):
         residuals, x0 = entry["noise_free_fun"], np.array(entry["inputs"]["params"], float)
-
-        def loss(x):
-            return np.sum(residuals(x) ** 2)
-
-        least = entry["solution"]["value"]
-        return Problem(loss, popem.Reals(len(x0)), least, x0, loss(x0) - least)
+        return squares(residuals, popem.Reals(len(x0)), x0, entry["solution"]["value"])
 
     entries = optimagic.get_benchmark_problems("more_wild").values()
     return [problem(entry) for entry in entries if len(entry["inputs"]["params"]) <= 12]
@@ -79,7 +81,7 @@ def ode_fit(name):
 
     data = solution(truth, 1e-10)
     space = popem.Reals(len(truth), lower=0.01, upper=upper)
-    return Problem(lambda rates: ((solution(rates, 1e-3) - data) ** 2).sum(), space)
+    return squares(lambda rates: (solution(rates, 1e-3) - data).ravel(), space)
 
 
 ODE_FITS = ["Lotka-Volterra", "epidemic", "kinetics"]
@@ -114,7 +116,7 @@ def chain(n, seed):
     return Problem(loss, popem.Reals(n), x0=rng.normal(size=n))
 
 
-def _curves():
+def curves():
     """Each has its model, its true parameters and its abscissae."""
     e, line, decades = np.exp, np.linspace, np.geomspace
     return {
@@ -178,4 +180,4 @@ def unlimited():
         for loss, n in [(rosen, 5), (wood, 4), (cone, 3), (himmelblau, 2)]
         for width in (1e4, 1e6, 1e9)
     }
-    return {name: fit(*curve) for name, curve in _curves().items()} | boxes
+    return {name: fit(*curve) for name, curve in curves().items()} | boxes

@@ -12,6 +12,24 @@ def ours(objective, problem, budget, seed, **keywords):
     ).x
 
 
+def our_fit(residuals, problem, budget, seed):
+    popem.least_squares(residuals, problem.space, x0=problem.x0, max_evals=budget, seed=seed)
+
+
+def dfols(residuals, problem, budget, seed):
+    """In a box it is scaled to the box, begins where popem does, and starts again at random."""
+    import dfols
+
+    if problem.x0 is not None:
+        return dfols.solve(residuals, problem.x0, maxfun=budget, do_logging=False)
+    rng, lower, upper = np.random.default_rng(seed), problem.space.lower, problem.space.upper
+    keywords = {"bounds": (lower, upper), "scaling_within_bounds": True, "do_logging": False}
+    start = lower + (upper - lower) * rng.uniform(0.45, 0.55, len(lower))
+    while True:
+        dfols.solve(residuals, start, maxfun=budget, rhoend=1e-5, **keywords)
+        start = rng.uniform(lower, upper)
+
+
 def _bounds(problem):
     return list(zip(problem.space.lower.tolist(), problem.space.upper.tolist(), strict=True))
 

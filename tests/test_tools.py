@@ -57,7 +57,8 @@ def test_scipy_keeps_its_own_conventions(constraints, bounds):
         options=options,
     )
     assert result.x == pytest.approx([0.5, 1.5], abs=1e-3)
-    assert (result.success, result.nfev, len(seen)) == (True, 8000, result.nit)
+    assert (result.success, result.status, result.maxcv < 1e-6) == (True, 0, True)
+    assert result.nit - 1 <= len(seen) <= result.nit
 
 
 def test_a_comparison_gives_equal_budgets_a_table_and_curves():

@@ -9,7 +9,7 @@ from ._evaluation.compiled import Compiled
 from ._evaluation.outputs import Output
 from ._result import Optima, Result, Stop
 from .methods import EM
-from .optimize import Optimizer, find_optima, maximize, minimize
+from .optimize import Optimizer, find_optima, least_squares, maximize, minimize
 from .spaces import Bits, Choices, Integers, Permutation, Reals, Subset
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ __all__ = [
     "baselines",
     "compare",
     "find_optima",
+    "least_squares",
     "maximize",
     "methods",
     "minimize",

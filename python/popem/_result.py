@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _core
+from ._evaluation.constraints import EQUALITY_TOLERANCE
 from ._evaluation.trials import CANCELLED, COMPLETE, Table, rows_of, to_dataframe
 from ._types import Array, Data, Direction, Floats
 from .models._adapter import Adapter
@@ -51,6 +52,9 @@ _MESSAGES = {
     Stop.CALLBACK: "stopped by the callback",
     Stop.INTERRUPTED: "interrupted",
 }
+#: A message names this many broken constraints at most.
+_MAX_NAMED = 10
+_OUTPUTS = "constraints", "equalities", "residuals"
 
 
 class Evaluations(NamedTuple):
@@ -80,6 +84,8 @@ class Recommendation(NamedTuple):
     mean: float = math.nan
     error: float = math.nan
     violation: float = 0.0
+    #: The latest fresh evaluation.
+    trial: Table | None = None
 
 
 def history_of(report: _core.Report, direction: Direction) -> dict[str, Array]:
@@ -114,6 +120,9 @@ class Result:
         fun_error: Under `noisy`, the standard error of `fun`; otherwise 0.
         nfail: The number of evaluations without a value: those that failed and were skipped, and
             those that returned NaN. `message` tells them apart.
+        constraints: The value of each inequality at `x`, which is at most 0 if it holds.
+        equalities: The value of each equality at `x`.
+        residuals: After `least_squares`, the residuals at `x`; otherwise empty.
     """
 
     def __init__(
@@ -128,7 +137,8 @@ class Result:
         self.nfev, failures, nans, self.nit = report.counts()
         self.nfail, self.fun_error = failures + nans, 0.0
         if recommendation:
-            row, value, self.fun_error, violation = recommendation
+            row, value, self.fun_error, violation, _ = recommendation
+        self._recommendation = recommendation
         self._is_feasible = not violation > 0
         self.x: Any = None if row is None else setup.space._points(row)
         self.fun: Any = value
@@ -142,7 +152,7 @@ class Result:
         elif math.isnan(value):
             lack = "every value was NaN" if nans else "every evaluation failed"
         elif violation > 0:
-            lack = "no feasible point was found"
+            lack = "no feasible point was found" + self._broken()
         elif stop is Stop.UNBOUNDED:
             lack = "the problem looks unbounded, so give the space bounds"
         elif setup.target is not None and (
@@ -163,6 +173,46 @@ class Result:
             self.message += f"; {failures} of {self.nfev} evaluations failed"
         if nans:
             self.message += f"; {nans} of {self.nfev} evaluations returned NaN"
+
+    def _broken(self) -> str:
+        """The constraints that the point breaks, named as in `to_dataframe`."""
+        below, equal = (Result._outputs(self, name) for name in ("inequalities", "equalities"))
+        names = [f"constraint[{i}] = {below[i]:.3g}" for i in np.flatnonzero(~(below <= 0))]
+        gaps = np.flatnonzero(~(abs(equal) <= EQUALITY_TOLERANCE))
+        names += [f"equality[{i}] = {equal[i]:.3g}" for i in gaps]
+        more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+        return f", and the nearest breaks {', '.join(names[:_MAX_NAMED])}{more}" if names else ""
+
+    def _outputs(self, name: str) -> Floats:
+        """A column of the tables of trials, at `x`."""
+        if chosen := self._recommendation:
+            return np.asarray(self._looked_up(name, chosen.row[None], chosen.trial)[0])
+        return np.asarray(self._report.best_trial().get(name, np.empty((1, 0)))[0])
+
+    def _looked_up(self, name: str, rows: Array, latest: Table | None = None) -> Floats:
+        """The same at any rows; NaN where the log no longer holds it."""
+        best, space = self._report.best_trial(), self._setup.space
+        found = np.full((len(rows), best.get(name, np.empty((1, 0))).shape[1]), np.nan)
+        for table in (self._report.trials(), best, latest) if found.size else ():
+            if table and name in table:
+                places = {row.tobytes(): i for i, row in enumerate(rows_of(table, space))}
+                for own, row in zip(found, rows, strict=True):
+                    if (place := places.get(row.tobytes())) is not None:
+                        values = table[name][place, : len(own)]
+                        own[: len(values)] = values
+        return found
+
+    @cached_property
+    def constraints(self) -> Floats:
+        return self._outputs("inequalities")
+
+    @cached_property
+    def equalities(self) -> Floats:
+        return self._outputs("equalities")
+
+    @cached_property
+    def residuals(self) -> Floats:
+        return self._outputs("residuals")
 
     @cached_property
     def model(self) -> Any:
@@ -212,11 +262,11 @@ class Result:
 
     def __getstate__(self) -> Data:
         public = [name for name in vars(self) if not name.startswith("_")]
-        names = [*public, "model", "history", "evaluations", "_trials", "_is_feasible"]
+        names = [*public, *_OUTPUTS, "model", "history", "evaluations", "_trials", "_is_feasible"]
         return {name: getattr(self, name) for name in names}
 
     def __setstate__(self, state: Data) -> None:
-        vars(self).update(state)
+        vars(self).update(dict.fromkeys(_OUTPUTS, np.empty(0)) | state)
         if "_trials" not in state:
             # A pickle of the first release has only the points and the values.
             points, values = state["evaluations"] or (None, ())
@@ -236,7 +286,10 @@ class Result:
 
 
 class Optima(Result):
-    """What `find_optima` returns: a `Result` whose `x` and `fun` list the optima, best first."""
+    """What `find_optima` returns: a `Result` whose `x` and `fun` list the optima, best first.
+
+    Its `constraints` and `equalities` have a row for each, which is NaN past the end of the log.
+    """
 
     def __init__(
         self, setup: Setup, report: _core.Report, stop: Stop | None, max_optima: int
@@ -247,9 +300,12 @@ class Optima(Result):
         # A run that ends in the middle of its first climb still has its best point to show.
         if len(rows) == 0 and row is not None and not (math.isnan(value) or violation > 0):
             rows, self.fun = row[None], np.array([value])
-        self.x = setup.space._points(rows)
+        self.x, self._rows = setup.space._points(rows), rows.copy()
         if len(rows) == max_optima:
             self.message += f"; the list is full at max_optima={max_optima}, so there may be more"
+
+    def _outputs(self, name: str) -> Floats:
+        return self._looked_up(name, self._rows)
 
     def __repr__(self) -> str:
         values = np.array2string(self.fun, threshold=8)

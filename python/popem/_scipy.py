@@ -1,99 +1,71 @@
 """popem as a method of `scipy.optimize.minimize`."""
 
 import inspect
+import math
+import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ._checks import parameters_of
-from ._evaluation.outputs import as_floats
-from ._result import Result
-from ._types import Floats
-from .optimize._minimize import minimize
+from ._checks import number, parameters_of
+from ._result import Result, Stop
+from ._types import Data, Floats
+from .optimize._minimize import minimize, search
+from .optimize._search import Goal
 from .spaces import Reals
+from .spaces._product import reals_within
 
-#: How far from equal an equality constraint may be.
-_EQUALITY_TOLERANCE = 1e-6
-
-
-class _Constraint:
-    """Any of SciPy's forms, as values that must lie within bounds."""
-
-    def __init__(self, given: Any) -> None:
-        self.function: Callable[[Floats], Any]
-        if isinstance(given, Mapping):
-            if given.get("type") not in ("eq", "ineq"):
-                raise ValueError(
-                    f"a constraint's type is 'eq' or 'ineq', not {given.get('type')!r}"
-                )
-            self.lower, self.upper = 0, 0 if given["type"] == "eq" else np.inf
-            self.function = lambda x: given["fun"](x, *given.get("args", ()))
-        else:
-            self.lower, self.upper = given.lb, given.ub
-            self.function = given.A.__matmul__ if hasattr(given, "A") else given.fun
-        self.is_equality = np.equal(self.lower, self.upper)
-
-    def _values(self, x: Floats) -> Floats:
-        returned = self.function(x)
-        if np.asarray(returned).dtype == bool:
-            raise TypeError("a constraint must return a number, not a bool")
-        return np.atleast_1d(as_floats(returned, "a constraint to return numbers"))
-
-    def excess(self, x: Floats) -> Floats:
-        """At most 0 where feasible."""
-        values = self._values(x)
-        # An infinite bound holds for an infinite value too, though their difference is NaN.
-        with np.errstate(invalid="ignore"):
-            below = np.where(values == self.lower, 0.0, self.lower - values)
-            above = np.where(values == self.upper, 0.0, values - self.upper)
-        beyond: Floats = np.maximum(below, above)
-        beyond -= _EQUALITY_TOLERANCE * self.is_equality
-        return beyond
-
-    def residuals(self, x: Floats) -> Floats:
-        return np.where(self.is_equality, self._values(x), 0.0) - np.where(
-            self.is_equality, self.lower, 0.0
-        )
+#: popem's names for SciPy's options.
+_NAMES = {"maxfev": "max_evals", "maxiter": "max_generations", "disp": "progress"}
+#: The statuses of Nelder-Mead and Powell, and that of a callback's StopIteration.
+_STATUSES = {Stop.MAX_EVALS: 1, Stop.MAX_GENERATIONS: 2, Stop.CALLBACK: 99}
+_OTHER_FAILURE = 3
+#: A search has converged, in SciPy's local sense, once it has gained no more than `tol` over half of
+#: its evaluations, and over at least this many for each variable, plus one. A rule of thumb.
+_IDLE_A_VARIABLE = 20
+_DEFAULT_TOL = 1e-9
 
 
-def _projected(x: Floats, equalities: list[_Constraint], space: Reals) -> Floats:
-    """A nearby point on the equalities, by Gauss-Newton: no search hits one by chance."""
+class _Watch:
+    """Calls SciPy's callback, and follows the progress of a run."""
 
-    def residuals(x: Floats) -> Floats:
-        return np.concatenate([equality.residuals(x) for equality in equalities])
+    def __init__(self, callback: Any, tol: float | None, result_type: Any) -> None:
+        self.callback, self.result_type = callback, result_type
+        self.wants_result = callback and parameters_of(callback) == ["intermediate_result"]
+        self.tol = None if tol is None else number("tol", tol, 0)
+        self.best, self.gained_at, self.was_stopped = math.inf, 0, False
 
-    for _ in range(20 if equalities else 0):
-        now = residuals(x)
-        if not np.isfinite(now).all() or np.abs(now).max() < _EQUALITY_TOLERANCE / 1000:
-            break
-        steps = 1e-7 * np.maximum(np.abs(x), 1e-3)
-        steps[x + steps > space.upper] *= -1
-        jacobian = (
-            np.nan_to_num([(residuals(x + shift) - now) for shift in np.diag(steps)]).T / steps
-        )
-        downhill = -now @ jacobian
-        is_free = np.where(downhill > 0, x < space.upper, x > space.lower)
-        x = np.clip(x - np.linalg.lstsq(jacobian * is_free, now)[0], space.lower, space.upper)
-    return x
+    def has_converged(self, result: Result) -> bool:
+        least = _IDLE_A_VARIABLE * (len(result.x) + 1)
+        return result.nfev - self.gained_at >= max(least, self.gained_at)
 
-
-def _callback(
-    callback: Any, result_type: Any, place: Callable[[Floats], Floats]
-) -> Callable[[Result], bool]:
-    """SciPy's two conventions; either may raise StopIteration to stop."""
-    wants_result = parameters_of(callback) == ["intermediate_result"]
-
-    def call(result: Result) -> bool:
+    def __call__(self, result: Result) -> bool:
+        tol = _DEFAULT_TOL if self.tol is None else self.tol
+        if not result.success or result.fun < self.best - tol * max(1, abs(result.fun)):
+            self.best, self.gained_at = result.fun if result.success else math.inf, result.nfev
         try:
-            x = place(result.x)
-            callback(result_type(x=x, fun=result.fun) if wants_result else x)
+            if self.wants_result:
+                self.callback(intermediate_result=self.result_type(x=result.x, fun=result.fun))
+            elif self.callback:
+                self.callback(result.x)
         except StopIteration:
-            return True
-        return False
+            self.was_stopped = True
+        return self.was_stopped or (self.tol is not None and self.has_converged(result))
 
-    return call
+
+def _with_arguments(function: Callable[..., Any], args: tuple[Any, ...], x: Floats) -> Any:
+    return function(x, *args)
+
+
+def _keywords(options: Data, warning: Any) -> Data:
+    keywords = {_NAMES.get(name, name): value for name, value in options.items()}
+    if unknown := sorted(keywords.keys() - inspect.signature(minimize).parameters.keys()):
+        message = f"popem.scipy_method ignores unknown options: {', '.join(unknown)}"
+        warnings.warn(message, warning, stacklevel=4)
+    return {name: value for name, value in keywords.items() if name not in unknown}
 
 
 def scipy_method(
@@ -101,52 +73,61 @@ def scipy_method(
     x0: Any,
     args: tuple[Any, ...] = (),
     *,
+    jac: Any = None,
+    hess: Any = None,
+    hessp: Any = None,
     bounds: Any = None,
     constraints: Any = (),
+    tol: float | None = None,
     callback: Any = None,
     **options: Any,
 ) -> Any:
     """For `scipy.optimize.minimize(f, x0, method=popem.scipy_method, ...)`.
 
     `options` takes the keywords of `popem.minimize`, and SciPy's `maxfev`, `maxiter` and `disp`.
-    Derivatives and `tol` are ignored, and so are other options, with a warning as in SciPy.
-    Constraints keep SciPy's signs; an equality holds to 1e-6.
+    `workers` may also be -1 or a function like `map`. Hessians are ignored, and so are other
+    options, with a warning as in SciPy.
+
+    `maxfev` and `maxiter` are caps. A run ends sooner if it stops improving or, with `tol`, once
+    half of its evaluations have gained no more than that. Its `status` is 0 for success, 1 or 2 if
+    it was still improving at `maxfev` or `maxiter`, 99 if the callback raised `StopIteration`, and
+    otherwise 3.
     """
     from scipy.optimize import OptimizeResult, OptimizeWarning
 
-    for ignored in "jac", "hess", "hessp", "tol":
-        options.pop(ignored, None)
-    names = {"maxfev": "max_evals", "maxiter": "max_generations", "disp": "progress"}
-    keywords = {names.get(name, name): value for name, value in options.items()}
-    if unknown := sorted(keywords.keys() - inspect.signature(minimize).parameters.keys()):
-        message = f"popem.scipy_method ignores unknown options: {', '.join(unknown)}"
-        warnings.warn(message, OptimizeWarning, stacklevel=3)
-        keywords = {name: value for name, value in keywords.items() if name not in unknown}
-    if bounds is None or hasattr(bounds, "lb"):
-        lower, upper = getattr(bounds, "lb", None), getattr(bounds, "ub", None)
-    else:
-        lower, upper = map(list, zip(*bounds, strict=True))
-    space = Reals(np.size(x0), lower=lower, upper=upper)
-    listed = constraints if isinstance(constraints, list | tuple) else [constraints]
-    limits = [_Constraint(constraint) for constraint in listed if constraint is not None]
-    equalities = [limit for limit in limits if limit.is_equality.any()]
-
-    def place(x: Floats) -> Floats:
-        return _projected(x, equalities, space)
-
-    def excess(x: Floats) -> Floats:
-        placed = place(x)
-        return np.concatenate([limit.excess(placed) for limit in limits])
-
-    result = minimize(
-        lambda x: fun(place(x), *args),
+    keywords, objective = _keywords(options, OptimizeWarning), partial(_with_arguments, fun, args)
+    space = Reals(np.size(x0)) if bounds is None else reals_within(bounds, np.size(x0))
+    if callable(jac) and keywords.get("method") is None and not keywords.get("vectorized"):
+        keywords.setdefault("gradient", partial(_with_arguments, jac, args))
+    if keywords.get("workers") == -1:
+        keywords["workers"] = os.cpu_count()
+    elif callable(keywords.get("workers")):
+        each, mapper = objective, keywords.pop("workers")
+        objective = partial(lambda points: list(mapper(each, points)))
+        keywords = {"batch_size": os.cpu_count()} | keywords | {"vectorized": True}
+        if gradient := keywords.get("gradient"):
+            keywords["gradient"] = lambda points: [gradient(x) for x in points]
+    caps = {Stop(_NAMES[name]) for name in ("maxfev", "maxiter") if options.get(name) is not None}
+    watch = _Watch(callback, tol, OptimizeResult)
+    result = search(
+        Goal("minimize", ends_early=bool(caps)),
+        objective,
         space,
         x0=np.clip(x0, space.lower, space.upper),
-        constraints=excess if limits else None,
-        callback=callback and _callback(callback, OptimizeResult, place),
+        constraints=constraints,
+        callback=watch if callback or caps or tol is not None else None,
         **keywords,
     )
-    fields = {
-        name: getattr(result, name) for name in ("fun", "nfev", "nit", "success", "message", "seed")
-    }
-    return OptimizeResult(x=place(result.x), status=int(not result.success), **fields)
+
+    status, message = 0 if result.success else _OTHER_FAILURE, result.message
+    if watch.was_stopped:
+        status, message = _STATUSES[Stop.CALLBACK], "`callback` raised `StopIteration`."
+    elif result.stop in caps and not watch.has_converged(result):
+        status = _STATUSES[result.stop]
+    elif result.success and result.fun == math.inf:
+        status, message = _OTHER_FAILURE, "every value was infinite"
+    elif result.stop is Stop.CALLBACK:
+        message = "stopped improving by more than tol"
+    fields = {name: getattr(result, name) for name in ("x", "fun", "nfev", "nit", "seed")}
+    maxcv = np.max([*result.constraints, *abs(result.equalities), 0.0])
+    return OptimizeResult(success=not status, status=status, message=message, maxcv=maxcv, **fields)

@@ -36,6 +36,7 @@ class Retention(NamedTuple):
     log: bool = False
     cache: int = 0
     recent: bool = False
+    details: bool = False
 
 
 class EvaluationOptions(NamedTuple):

@@ -1,7 +1,7 @@
 """What an objective may return. The core calls the readers here for all but plain numbers."""
 
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -26,7 +26,7 @@ class Output:
             any other object as its `repr`.
     """
 
-    __slots__ = ("constraints", "equalities", "info", "value")
+    __slots__ = ("_residuals", "constraints", "equalities", "info", "value")
 
     def __init__(
         self,
@@ -37,9 +37,11 @@ class Output:
     ) -> None:
         self.value, self.constraints, self.equalities = value, constraints, equalities
         self.info = info
+        #: `least_squares` sets those whose squares add up to the value.
+        self._residuals: Floats | None = None
 
     def __repr__(self) -> str:
-        given = [name for name in self.__slots__[:-1] if getattr(self, name) is not None]
+        given = [name for name in self.__slots__[1:-1] if getattr(self, name) is not None]
         fields = "".join(f", {name}={getattr(self, name)!r}" for name in given)
         return f"Output({self.value!r}{fields})"
 
@@ -52,7 +54,13 @@ class Block(NamedTuple):
     #: Each has a row for each trial.
     inequalities: Floats | None = None
     equalities: Floats | None = None
+    residuals: Floats | None = None
     info: list[Data] | None = None
+
+    def row(self, index: int) -> "Block":
+        rows = slice(index, index + 1)
+        columns: list[Any] = [None if it is None else it[rows] for it in self[2:]]
+        return Block(self.values[rows], self.is_failed, *columns)
 
 
 class Blocks(list[Block]):
@@ -106,13 +114,18 @@ def constraint_rows(returned: Any, count: int | None) -> Floats:
     array = as_floats(returned, "a constraint to return numbers")
     if array.size and np.asarray(returned).dtype == bool:
         raise InvalidOutputError(
-            "a constraint must return a number that is at most 0 where feasible, not a bool"
+            "a constraint must return a number that is at most 0 where feasible, not a bool; "
+            "for a test that only passes or fails, return `0 if passes else 1`"
         )
     if count is not None and array.shape[:1] != (count,):
         raise InvalidOutputError(
             f"a vectorized constraint must return one row a point, not shape {array.shape}"
         )
     return array.reshape(count or 1, array.size // (count or 1))
+
+
+def side_by_side(tables: Sequence[Floats]) -> Floats:
+    return tables[0] if len(tables) == 1 else np.concatenate(tables, axis=1)
 
 
 def _info(info: Any, count: int | None) -> list[Data]:
@@ -140,7 +153,8 @@ def _block(returned: Any, count: int | None) -> Block:
         for field in (returned.constraints, returned.equalities)
     )
     info = None if returned.info is None else _info(returned.info, count)
-    return Block(_values(returned.value, count), False, inequalities, equalities, info)
+    residuals = None if returned._residuals is None else np.atleast_2d(returned._residuals)
+    return Block(_values(returned.value, count), False, inequalities, equalities, residuals, info)
 
 
 def read_one(returned: Any) -> Blocks:

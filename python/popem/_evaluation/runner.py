@@ -9,9 +9,10 @@ from .._types import Array, Floats
 from ..spaces import Space
 from . import outputs
 from .compiled import Compiled
+from .constraints import Constraints
 from .objective import BuiltIn
 from .options import EvaluationOptions, Limits, Retention
-from .task import Constraints, Task
+from .task import Task
 from .trials import PROPOSED, Table
 
 
@@ -79,6 +80,7 @@ class Runner:
         constraints = self.constraints and (
             Task(None, space, options, self.constraints),
             options.vectorized,
+            self.constraints.are_guards,
         )
         if isinstance(objective, BuiltIn):
             return core.use_problem(objective._problem, constraints)

@@ -1,8 +1,8 @@
 """Trials as the core hands them out: a table, which is a dict of arrays with a row a trial.
 
 Every table has `ids`, `points` (floats, or bits packed into uint64), `values`, `violations`,
-`statuses` and `purposes`. It has `inequalities`, `equalities` and a list of `info` only if some
-trial does. Checkpoints hold tables, so these names and the numbers below never change.
+`statuses` and `purposes`. It has `inequalities`, `equalities`, `residuals` and a list of `info`
+only if some trial does. Checkpoints hold tables, so these names and the numbers below never change.
 """
 
 from collections.abc import Mapping
@@ -31,7 +31,7 @@ def joined(tables: list[Table]) -> Table:
     """One table from several, which may have different columns."""
     widths = {
         name: max(table[name].shape[1] for table in tables if name in table)
-        for name in ("inequalities", "equalities")
+        for name in ("inequalities", "equalities", "residuals")
         if any(name in table for table in tables)
     }
 

@@ -78,6 +78,8 @@ class Plan(NamedTuple):
     patience: Data
     #: The least number of scores that the trial store has to remember by point.
     cache: int = 0
+    #: Whether it has to remember constraints and residuals with them.
+    reads_details: bool = False
     #: The starting model, if the method has one: built in, or in an `Adapter`.
     model: Any = None
     #: Whether that is the model which `x0` gave. If not, the run starts from samples of it.

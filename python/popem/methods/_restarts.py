@@ -30,7 +30,7 @@ def scheduled(name: str, policy: Data, problem: ProblemSetup, wait: Data | None 
         scheduler["start"] = _core.to_points(problem.starts[:1], space._layout())
     cache = DISCRETE_CACHE if space._is_discrete else REAL_CACHE
     wait = wait or patience(1000 + 20 * n * min(n, 50))
-    return Plan({name: scheduler}, batch_size, wait, cache, roams=True)
+    return Plan({name: scheduler}, batch_size, wait, cache, reads_details=True, roams=True)
 
 
 def has_ordering(space: Space) -> bool:

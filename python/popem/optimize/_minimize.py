@@ -10,6 +10,7 @@ from typing import Any, Concatenate, Literal, ParamSpec, cast
 from .._checkpoint import opened
 from .._checks import number, whole
 from .._evaluation.compiled import Compiled
+from .._evaluation.constraints import ConstraintOptions
 from .._evaluation.objective import direction_for, space_for
 from .._evaluation.options import evaluation_options, limits
 from .._progress import Progress, attach_result
@@ -47,6 +48,8 @@ def search(
     eval_timeout: float | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     constraints: Any = None,
+    equalities: Any = None,
+    keep_feasible: bool = False,
     noisy: bool | None = None,
     gradient: Callable[..., Any] | None = None,
     callback: Callable[[Result], Any] | None = None,
@@ -60,7 +63,8 @@ def search(
     Args:
         objective: A function from a point to a number or an `Output`, a `Compiled` function, or
             one of `popem.problems`.
-        space: What the objective receives. A built-in problem brings its own.
+        space: What the objective receives. A list of pairs of bounds stands for `Reals`. A
+            built-in problem brings its own.
         method: A name, one of `popem.methods`, or an `EM`. The default needs no tuning.
         max_evals: The most points to evaluate.
         max_seconds: The time after which no further evaluation starts.
@@ -81,6 +85,10 @@ def search(
         checkpoint: A file that the run saves itself to, and that the same call resumes from.
         constraints: A function, or a list of them, whose values are at most 0 where a point is
             feasible. They are called with the objective and like it, and may return vectors.
+            SciPy's `LinearConstraint`, `NonlinearConstraint` and dicts keep their own signs.
+        equalities: The same for values that are within 1e-6 of 0 where a point is feasible.
+        keep_feasible: Whether to evaluate those functions first, and call the objective only where
+            they all hold. Any other point gets the worst value, an infinite one.
         noisy: Whether values vary from call to call. The result is then a recommended point, with
             the mean of fresh evaluations, for which 8% of the limits are held back. If it is
             None, the default method finds out by evaluating its best point again now and then.
@@ -91,13 +99,14 @@ def search(
     """
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be callable, not {callback!r}")
+    conditions = ConstraintOptions(constraints, equalities, keep_feasible)
     arguments = (
         objective,
         as_space(space_for(objective, space, goal.direction)),
         goal,
         limits(max_evals, max_seconds, max_generations, target),
         evaluation_options(args, vectorized, threads, executor, workers, on_error, eval_timeout),
-        Settings(method, x0, seed, batch_size, constraints, noisy, gradient),
+        Settings(method, x0, seed, batch_size, conditions, noisy, gradient),
     )
     if checkpoint is None:
         return _Run(Search(*arguments), callback, progress).result()
@@ -179,20 +188,20 @@ def _with_keywords_of(
     """
 
     def decorate(function: Any) -> Any:
-        function.__signature__ = _joined_signature(function, source)
+        function.__signature__ = joined_signature(function, source)
         function.__doc__ = (source.__doc__ or "").replace("{best}", best)
         return function
 
     return decorate
 
 
-def _joined_signature(function: Any, source: Any) -> inspect.Signature:
+def joined_signature(function: Any, source: Any) -> inspect.Signature:
     own, others = inspect.signature(function), inspect.signature(source).parameters.values()
     keywords = [parameter for parameter in others if parameter.kind is parameter.KEYWORD_ONLY]
     return own.replace(parameters=[*list(own.parameters.values())[:-1], *keywords])
 
 
-def _check_keywords(caller: str, keywords: Data) -> None:
+def check_keywords(caller: str, keywords: Data) -> None:
     """Python's own error would name `search`, which the user has not called."""
     for name in keywords:
         if name not in (search.__kwdefaults__ or {}):
@@ -205,7 +214,7 @@ def minimize(
     space: Space | Mapping[Any, Any] | None = None,
     **keywords: Any,
 ) -> Result:
-    _check_keywords("minimize", keywords)
+    check_keywords("minimize", keywords)
     return search(_MINIMIZE, objective, space, **keywords)
 
 
@@ -215,7 +224,7 @@ def maximize(
     space: Space | Mapping[Any, Any] | None = None,
     **keywords: Any,
 ) -> Result:
-    _check_keywords("maximize", keywords)
+    check_keywords("maximize", keywords)
     return search(_MAXIMIZE, objective, space, **keywords)
 
 
@@ -237,7 +246,7 @@ def find_optima(
         tolerance: How much worse than the best an optimum may be. By default, only equals count.
         max_optima: The most to return.
     """
-    _check_keywords("find_optima", keywords)
+    check_keywords("find_optima", keywords)
     direction = direction_for(objective, direction, "find_optima")
     archive = {
         "tolerance": None if tolerance is None else number("tolerance", tolerance, 0),
@@ -246,4 +255,4 @@ def find_optima(
     return cast(Optima, search(Goal(direction, archive), objective, space, **keywords))
 
 
-find_optima.__signature__ = _joined_signature(find_optima, search)  # type: ignore[attr-defined]
+find_optima.__signature__ = joined_signature(find_optima, search)  # type: ignore[attr-defined]

@@ -112,7 +112,10 @@ class Remeasurement:
         An earlier call has `made` some of these evaluations.
         """
         total = repeats * len(rows)
-        most = _MAX_BATCH_BYTES // rows[0].nbytes if deadline == math.inf else 1
+        residuals = self.runner.core.table("best").get("residuals", rows[:0])
+        most = (
+            _MAX_BATCH_BYTES // (rows[0].nbytes + residuals.nbytes) if deadline == math.inf else 1
+        )
         step = max(most, len(rows), self.runner.options.workers or 1)
         for done in range(made, total, step):
             if done >= len(rows) and time.monotonic() > deadline:
@@ -139,7 +142,9 @@ class Remeasurement:
     def _is_presumably_feasible(self, row: Array) -> bool:
         runner = self.runner
         if runner.objective is BY_HAND and runner.constraints:
-            return bool((runner.constraints.values(row.astype(self.space._row_dtype)) <= 0).all())
+            return bool(
+                runner.constraints.values(row.astype(self.space._row_dtype)).violations() == 0
+            )
         return not runner.core.counts()["infeasible"]
 
     def recommendation(self, evaluations: int | None) -> Recommendation | None:
@@ -158,6 +163,7 @@ class Remeasurement:
             error = fresh.std(ddof=1) / len(fresh) ** 0.5 if len(fresh) > 1 else math.nan
             mean = fresh.mean() if len(fresh) else math.nan
         chosen = Recommendation(row, float(mean), float(error), _is_violated(violations))
+        chosen = chosen._replace(trial=self.runner.core.table("last_remeasured"))
         if not (len(fresh) or self.is_declared):
             chosen = self._nearest_trial(row, shortlist, values)
         if evaluations is not None and window > _LARGE_WINDOW:

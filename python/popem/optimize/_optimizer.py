@@ -10,11 +10,12 @@ import numpy as np
 
 from .._checks import fits_in_memory, whole
 from .._evaluation import outputs as reader
+from .._evaluation.constraints import ConstraintOptions, Values
 from .._evaluation.options import evaluation_options, limits
 from .._evaluation.runner import BY_HAND
 from .._evaluation.trials import rows_of
 from .._result import Result
-from .._types import Data, Direction, Seed
+from .._types import Array, Data, Direction, Seed
 from ..methods import Method
 from ..spaces import Space
 from ..spaces._product import as_space
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 #: The keywords that a checkpoint's identity gives back as they are.
 _SETTINGS = ("direction", "seed", "batch_size")
+#: Under `keep_feasible`, one call of `ask` gives up after this many points that were refused.
+_MAX_REFUSED = 10_000
 
 
 class Optimizer:
@@ -54,16 +57,19 @@ class Optimizer:
         batch_size: int | None = None,
         threads: int | None = None,
         constraints: Any = None,
+        equalities: Any = None,
+        keep_feasible: bool = False,
         noisy: bool | None = None,
     ) -> None:
-        self._lock, self._constraints = threading.RLock(), constraints
+        self._lock = threading.RLock()
+        conditions = ConstraintOptions(constraints, equalities, keep_feasible)
         arguments = (
             BY_HAND,
             as_space(space),
             Goal(direction),
             limits(max_evals, max_seconds, max_generations, target),
             evaluation_options(threads=threads),
-            Settings(method, x0, seed, batch_size, constraints, noisy),
+            Settings(method, x0, seed, batch_size, conditions, noisy),
         )
         if self._saved is None:
             self._search = Search(*arguments)
@@ -79,13 +85,35 @@ class Optimizer:
         `max_evals` or the space is used up; once none come, `result.stop` says so, even if some
         are pending. On a dict of spaces they come as a dict of arrays, which `pandas.DataFrame`
         takes, and `tell` takes either.
+
+        Under `keep_feasible`, points that break a constraint are told and replaced here, and count
+        as evaluations. Fewer than `n` also come once 10,000 have been refused in one call.
         """
         space = self._search.space
         if n is not None:
             n = whole("n", n, 0)
             fits_in_memory(f"{n:,} points", 8 * n * space.n, "ask for fewer at a time")
         with self._lock:
-            return space._points(self._search.core.ask(n))
+            return space._points(self._allowed(self._search.core.ask(n)))
+
+    def _allowed(self, rows: Array) -> Array:
+        """The rows, with others in place of any that the constraints refuse."""
+        core, constraints = self._search.core, self._search.constraints
+        if not (constraints and constraints.are_guards):
+            return rows
+        allowed, refusals = [rows[:0]], 0
+        while len(rows):
+            values = constraints.values(rows)
+            allowed.append(rows[~values.is_refused])
+            refused = Values(*(column[values.is_refused] for column in values))
+            if not (count := len(refused.is_refused)):
+                break
+            worst = reader.read_many(np.full(count, constraints.worst), count)
+            told = rows[values.is_refused].astype(self._search.space._core_dtype)
+            core.tell(told, constraints.added_to(worst, refused), reader)
+            refusals += count
+            rows = core.ask(count if refusals < _MAX_REFUSED else 0)
+        return np.concatenate(allowed)
 
     def tell(self, points: Any, values: Any) -> None:
         """Report the values of any points of the space, asked for or not, in any order.
@@ -98,7 +126,8 @@ class Optimizer:
         rows = search.space._told_rows(points)
         if search.constraints:
             typed = rows.astype(search.space._row_dtype)
-            values = search.constraints.added_to(reader.read_many(values, len(rows)), typed)
+            blocks = reader.read_many(values, len(rows))
+            values = search.constraints.added_to(blocks, search.constraints.values(typed))
         with self._lock:
             search.core.tell(rows, values, reader)
 
@@ -139,8 +168,8 @@ class Optimizer:
     def load(cls, path: str | os.PathLike[str], **given: Any) -> Self:
         """Go on from a file that `save` or a search wrote. Loading runs no code from it.
 
-        Keywords replace the saved limits, and supply what a file cannot hold: `constraints`, and a
-        `space` or `method` with objects of your own in it.
+        Keywords replace the saved limits, and supply what a file cannot hold: `constraints`,
+        `equalities`, and a `space` or `method` with objects of your own in it.
         """
         from .._checkpoint.describe import rebuild
         from .._checkpoint.saved import Saved
@@ -149,9 +178,11 @@ class Optimizer:
         identity = saved.identity
         if identity["task"] != "search":
             raise saved.refusal(f"it was written by {identity['task']}")
-        if identity["constraints"] and "constraints" not in given:
-            raise ValueError(f"{path} is of a run with constraints; pass them as constraints=")
+        for name in "constraints", "equalities":
+            if identity.get(name) and name not in given:
+                raise ValueError(f"{path} is of a run with {name}; pass them as {name}=")
         keywords = {name: identity[name] for name in _SETTINGS} | (saved.record["limits"] or {})
+        keywords["keep_feasible"] = bool(identity.get("keep_feasible"))
         keywords["noisy"] = identity["noisy"] or (
             False if saved.record.get("noise", {}).get("is_ignored") else None
         )
@@ -171,7 +202,7 @@ class Optimizer:
             saved = content(search, pack=lambda model: {"object": model})
             saved["snapshot"]["state"] = bytes(saved["snapshot"]["state"])
         keywords = {name: saved["identity"][name] for name in _SETTINGS} | saved["record"]["limits"]
-        own = {"space": search.space, "method": search.method, "constraints": self._constraints}
+        own = {"space": search.space, "method": search.method} | search.given_constraints._asdict()
         return {"keywords": keywords | own | {"noisy": search.noisy}, "content": saved}
 
     def __setstate__(self, state: Data) -> None:

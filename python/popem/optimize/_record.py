@@ -9,17 +9,18 @@ import numpy as np
 from .. import methods
 from .._checkpoint.describe import describe, describe_model, restore_model
 from .._checkpoint.saved import Saved, snapshot, stored
+from .._evaluation.constraints import ConstraintOptions, Constraints, Values, listed
 from .._evaluation.options import EvaluationOptions, Limits
 from .._evaluation.runner import BY_HAND
 from .._evaluation.trials import Table, rows_of
 from .._result import HISTORY_ROW, history_of, model_of
-from .._types import Data, Streamed, View
+from .._types import Array, Data, Streamed, View
 from ..models._adapter import Adapter
 from ..spaces import Space
 from ._search import Goal, Inheritance, Search, Settings
 
 
-def _identity(space: Space, goal: Goal, method: Any, noisy: Any, constraints: Any) -> Data:
+def _identity(space: Space, goal: Goal, method: Any, noisy: Any, given: ConstraintOptions) -> Data:
     """What must be the same for a saved run to be this one, besides its seed and batch size."""
     return {
         "task": "find_optima" if goal.archive else "search",
@@ -27,7 +28,10 @@ def _identity(space: Space, goal: Goal, method: Any, noisy: Any, constraints: An
         "space": describe(space),
         "method": describe(methods.resolve(method, space)),
         "noisy": bool(noisy),
-        "constraints": constraints not in (None, [], ()),
+        "constraints": bool(listed(given.constraints)),
+        # These are None in place of False, as in a file that lacks them.
+        "equalities": bool(listed(given.equalities)) or None,
+        "keep_feasible": bool(given.keep_feasible) or None,
     }
 
 
@@ -59,7 +63,9 @@ def content(
     # The core's snapshot cannot hold a model that lives in Python.
     is_foreign = isinstance(setup.model, Adapter)
     current = pack(model_of(search.core.report("quick"), setup.model)) if is_foreign else None
-    identity = _identity(search.space, search.goal, search.method, search.noisy, search.constraints)
+    identity = _identity(
+        search.space, search.goal, search.method, search.noisy, search.given_constraints
+    )
     return {
         "identity": identity | {"seed": setup.seed, "batch_size": setup.batch_size},
         "record": record,
@@ -111,20 +117,24 @@ def _check_functions(saved: Saved, search: Search) -> None:
         if search.constraints or not is_noisy:
             saved.check_outputs(best, lambda: runner.probe(row), is_noisy)
     elif constraints := search.constraints:
-        # The objective cannot be evaluated here, nor the constraints that its `Output` put first.
-        def probe() -> Table:
-            now = constraints.values(row.astype(search.space._row_dtype))[0]
-            if "inequalities" not in best:
-                return best | {"violations": [_excess(now)]}
-            own, before = np.split(values := best["inequalities"][0], [len(values) - len(now)])
-            violations = best["violations"] + np.nan_to_num(_excess(now) - _excess(before))
-            return best | {"violations": violations, "inequalities": [np.concatenate([own, now])]}
-
-        saved.check_outputs(best, probe, is_noisy)
+        typed = row.astype(search.space._row_dtype)
+        saved.check_outputs(best, lambda: _with_fresh(constraints, best, typed), is_noisy)
 
 
-def _excess(values: Any) -> float:
-    return float(np.where(np.isnan(values), np.inf, values.clip(0)).sum())
+def _with_fresh(constraints: Constraints, trial: Table, row: Array) -> Table:
+    """A trial with its constraint functions evaluated again. The rest cannot be, by hand."""
+    now, before, fresh = constraints.values(row), [], {}
+    for name, values in zip(("inequalities", "equalities"), now, strict=False):
+        fresh[name] = np.array(trial.get(name, values))
+        width = min(values.shape[1], fresh[name].shape[1])
+        ours = slice(width) if constraints.are_guards else slice(fresh[name].shape[1] - width, None)
+        before.append(fresh[name][:, ours].copy())
+        fresh[name][:, ours] = values[:, :width]
+    if not fresh.keys() & trial.keys():
+        return trial | {"violations": now.violations()}
+    with np.errstate(invalid="ignore"):
+        change = now.violations() - Values(before[0], before[1], now.is_refused).violations()
+    return trial | fresh | {"violations": trial["violations"] + np.nan_to_num(change)}
 
 
 def _restore(saved: Saved, search: Search) -> None:
@@ -167,7 +177,11 @@ def pickled_content(state: Data) -> Data:
     from .._checkpoint.version1 import migrated
 
     keywords, (start, current) = state["keywords"], state["models"]
-    kinds = map(keywords.get, ("method", "noisy", "constraints"))
+    kinds = (
+        keywords.get("method"),
+        keywords.get("noisy"),
+        ConstraintOptions(keywords.get("constraints")),
+    )
     identity = _identity(keywords["space"], Goal(keywords["direction"]), *kinds)
     identity |= {name: keywords[name] for name in ("seed", "batch_size")}
     old = {

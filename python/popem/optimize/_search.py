@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from .. import _core, methods
 from .._checks import one_of, optional_count, settled_seed
+from .._evaluation.constraints import ConstraintOptions, constraints_of
 from .._evaluation.derivatives import Derivative
 from .._evaluation.objective import BuiltIn
 from .._evaluation.options import EvaluationOptions, Limits, Retention
 from .._evaluation.runner import BY_HAND, Runner, runs_in_core
-from .._evaluation.task import constraints_of
 from .._result import Optima, Result, Setup, Stop
 from .._starts import is_model, start_rows
 from .._types import Array, Data, Direction, View
@@ -23,6 +23,8 @@ class Goal(NamedTuple):
     direction: Direction
     #: What to keep, where all the best points are wanted.
     archive: Data | None = None
+    #: Whether a run that stops improving ends even if it has limits.
+    ends_early: bool = False
 
 
 class Settings(NamedTuple):
@@ -32,7 +34,7 @@ class Settings(NamedTuple):
     x0: Any
     seed: Any
     batch_size: int | None
-    constraints: Any
+    constraints: ConstraintOptions
     noisy: bool | None
     gradient: Any = None
 
@@ -75,7 +77,8 @@ class Search:
         self.method, seed = methods.resolve(method, space), settled_seed(seed)
         sign = 1.0 if goal.direction == "maximize" else -1.0
         is_native, is_by_hand = runs_in_core(objective, options), objective is BY_HAND
-        self.constraints = constraints_of(constraints, space, options)
+        self.given_constraints = constraints
+        self.constraints = constraints_of(constraints, space, options, sign)
 
         starts = start_rows(x0, space, seed)
         problem = ProblemSetup(
@@ -107,8 +110,10 @@ class Search:
         if inheritance:
             self.space_data, starts = self.space_data | inheritance.box, inheritance.starts
         is_noisy = bool(noisy or (inheritance and inheritance.was_noisy and noisy is None))
+        linear = self.constraints and self.constraints.linear()
         config = {
-            "space": self.space_data,
+            "space": self.space_data | {"linear": linear} if linear else self.space_data,
+            "ends_early": goal.ends_early,
             "seed": seed,
             "overlap": plan.overlap,
             "ramp": plan.ramp,
@@ -121,7 +126,7 @@ class Search:
             config["starts"] = _core.to_points(starts, space._layout())
         if goal.archive and not plan.finds_optima:
             config["archive"] = goal.archive
-        retention = Retention(not is_native, plan.cache, is_noisy)
+        retention = Retention(not is_native, plan.cache, is_noisy, plan.reads_details)
         self.runner = Runner(objective, space, options, limits, retention, sign, self.constraints)
         self.core = _core.Search(self.runner.core, config)
         if not is_by_hand:

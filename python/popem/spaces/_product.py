@@ -8,7 +8,7 @@ import numpy as np
 
 from .._types import Array
 from ._base import Space
-from ._reals import CATEGORICAL, Box
+from ._reals import CATEGORICAL, Box, Reals
 
 
 class Product(Box):
@@ -89,11 +89,21 @@ def _plain(column: Any) -> Any:
     return column.tolist() if hasattr(column, "iloc") else column
 
 
+def reals_within(bounds: Any, n: int | None = None) -> Reals:
+    """From SciPy's `Bounds`, or from a pair for each variable."""
+    lower, upper = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else zip(*bounds, strict=True)
+    return Reals(n or np.size(lower), lower=lower, upper=upper)
+
+
 def as_space(space: Any) -> Space:
     if isinstance(space, Space):
         return space
     if isinstance(space, Mapping):
         return Product(space)
+    are_pairs = isinstance(space, list | tuple | np.ndarray) and len(space) > 0
+    if hasattr(space, "lb") or (are_pairs and all(np.shape(pair) == (2,) for pair in space)):
+        return reals_within(space)
     raise TypeError(
-        f"expected a space such as popem.Bits(10), or a dict of them, not {space!r:.80}"
+        f"expected a space such as popem.Reals(3), a dict of them, or a list of pairs of bounds, "
+        f"not {space!r:.80}"
     )

@@ -1,10 +1,11 @@
 //! Objectives that call Python: a function of one point or of many, and constraints on native code.
 
 use numpy::{PyArray1, PyArrayMethods, PyUntypedArrayMethods};
-use popem_core::evaluation::{Grain, Objective, Outputs};
+use popem_core::evaluation::{Details, Grain, Note, Objective, Outputs};
 use popem_core::{Cpu, Result};
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyFloat, PyType};
+use pyo3::types::{PyFloat, PyList, PyType};
 
 use crate::argument::Argument;
 use crate::arrays::{Convert, Dtype, Layout};
@@ -32,6 +33,7 @@ impl Function {
         let value = match returned.cast_exact::<PyFloat>() {
             Ok(float) => float.value(),
             Err(_) if self.number_type.as_ref().is_some_and(is_known) => returned.extract()?,
+            Err(_) if self.read_output(returned, outputs)?.is_some() => return Ok(()),
             Err(_) => {
                 let reader = self.reader.bind(returned.py());
                 if returned.is_instance(&reader.getattr("NUMBERS")?)? {
@@ -44,6 +46,51 @@ impl Function {
         outputs.extend([value].into_iter());
         Ok(())
     }
+
+    /// Reads an `Output` of plain floats with no info, which the reader would take far longer over.
+    fn read_output(&self, returned: &Bound<PyAny>, outputs: &mut Outputs) -> PyResult<Option<()>> {
+        let py = returned.py();
+        if !returned.get_type().is(self.reader.getattr(py, intern!(py, "Output"))?) {
+            return Ok(None);
+        }
+        let names =
+            [intern!(py, "constraints"), intern!(py, "equalities"), intern!(py, "_residuals")];
+        let mut fields: [Vec<f64>; 3] = Default::default();
+        for (name, field) in names.into_iter().zip(&mut fields) {
+            let given = returned.getattr(name)?;
+            if !given.is_none() && append_floats(&given, field).is_none() {
+                return Ok(None);
+            }
+        }
+        let (value, info) =
+            (returned.getattr(intern!(py, "value"))?, returned.getattr(intern!(py, "info"))?);
+        let Some(value) = value.cast::<PyFloat>().ok().filter(|_| info.is_none()) else {
+            return Ok(None);
+        };
+        let [inequalities, equalities, residuals] = fields;
+        let details = Details { inequalities, equalities, residuals, info: None };
+        outputs
+            .notes
+            .extend((details.size() > 0).then(|| (outputs.finished, Note::Details(details))));
+        outputs.extend([value.value()].into_iter());
+        Ok(Some(()))
+    }
+}
+
+/// Appends a float, or a list or a vector of them.
+fn append_floats(given: &Bound<PyAny>, floats: &mut Vec<f64>) -> Option<()> {
+    if let Ok(float) = given.cast::<PyFloat>() {
+        floats.push(float.value());
+    } else if let Ok(list) = given.cast_exact::<PyList>() {
+        for item in list {
+            floats.push(item.cast::<PyFloat>().ok()?.value());
+        }
+    } else {
+        let vector =
+            given.cast_exact::<PyArray1<f64>>().ok().filter(|it| it.as_untyped().is_aligned())?;
+        floats.extend(vector.try_readonly().ok()?.as_array());
+    }
+    Some(())
 }
 
 /// Takes a value for every place in `outputs`. `reader` is needed for all but plain arrays.
@@ -101,7 +148,38 @@ pub struct Constrained<G> {
     /// From a matrix to blocks that hold the constraints' values.
     pub constraints: Py<PyAny>,
     pub vectorized: bool,
+    /// Whether they come first. They then give the value 0 to each row that may be evaluated.
+    pub are_guards: bool,
     pub layout: Layout,
+}
+
+impl<G: Convert> Constrained<G> {
+    fn write_constraints(&self, rows: &[G], outputs: &mut Outputs) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let outcome = host::call(|py| {
+            let blocks = self.constraints.bind(py).call1((self.layout.matrix(py, rows),))?;
+            write_blocks(&blocks, 0, outputs)
+        });
+        outcome.inspect_err(|_| outputs.finished = 0)
+    }
+
+    fn evaluate_allowed(&mut self, rows: &[G], outputs: &mut Outputs, cpu: &Cpu) -> Result<()> {
+        let (mut start, width) = (0, self.layout.variables.div_ceil(G::VARIABLES));
+        for scores in outputs.scores.chunk_by_mut(|a, b| (a.value == 0.0) == (b.value == 0.0)) {
+            let end = start + scores.len();
+            if scores[0].value == 0.0 {
+                let mut own = Outputs { scores, finished: 0, notes: Vec::new() };
+                let outcome =
+                    self.objective.evaluate(&rows[start * width..end * width], &mut own, cpu);
+                outputs.notes.extend(own.notes.into_iter().map(|(row, note)| (start + row, note)));
+                outcome.inspect_err(|_| outputs.finished = start + own.finished)?;
+            }
+            start = end;
+        }
+        Ok(())
+    }
 }
 
 impl<G: Convert> Objective<G> for Constrained<G> {
@@ -114,16 +192,13 @@ impl<G: Convert> Objective<G> for Constrained<G> {
     }
 
     fn evaluate(&mut self, rows: &[G], outputs: &mut Outputs, cpu: &Cpu) -> Result<()> {
+        if self.are_guards {
+            self.write_constraints(rows, outputs)?;
+            return self.evaluate_allowed(rows, outputs, cpu);
+        }
         let outcome = self.objective.evaluate(rows, outputs, cpu);
         // Rows that were finished before an error count too, once they have their constraints.
         let (count, width) = (outputs.finished, self.layout.variables.div_ceil(G::VARIABLES));
-        let constrained = host::call(|py| {
-            let matrix = self.layout.matrix(py, &rows[..count * width]);
-            if count > 0 {
-                write_blocks(&self.constraints.bind(py).call1((matrix,))?, 0, outputs)?;
-            }
-            Ok(())
-        });
-        outcome.and(constrained.inspect_err(|_| outputs.finished = 0))
+        outcome.and(self.write_constraints(&rows[..count * width], outputs))
     }
 }

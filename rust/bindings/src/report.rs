@@ -42,6 +42,11 @@ impl Report {
         })
     }
 
+    /// The same point as a table, with its details.
+    fn best_trial<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        either!(&self.inner, report => to_table(py, &report.trials.best, self.sign))
+    }
+
     /// Evaluations, those that failed, those that gave NaN, and generations begun.
     fn counts(&self) -> (u64, u64, u64, u64) {
         either!(&self.inner, run::Report { trials, history, .. } => {

@@ -22,8 +22,8 @@ use crate::tables::{self, from_table, population_table, to_table};
 use crate::{ByGene, both, either, host};
 
 type Table<'py> = Bound<'py, PyDict>;
-/// Their `Task`, and whether the user's functions are vectorized.
-type Constraints = Option<(Py<PyAny>, bool)>;
+/// Their `Task`, whether the user's functions are vectorized, and whether they may refuse a point.
+type Constraints = Option<(Py<PyAny>, bool, bool)>;
 type Floats<'py> = Bound<'py, PyArray1<f64>>;
 
 #[pyclass(module = "popem._core")]
@@ -48,8 +48,8 @@ fn native<G: Convert>(
 ) -> Evaluator<G> {
     let objective = Box::new(objective);
     Evaluator::Local(match constraints {
-        Some((constraints, vectorized)) => {
-            Box::new(Constrained { objective, constraints, vectorized, layout })
+        Some((constraints, vectorized, are_guards)) => {
+            Box::new(Constrained { objective, constraints, vectorized, are_guards, layout })
         }
         None => objective,
     })
@@ -73,12 +73,12 @@ impl Runner {
     fn new(
         layout: Layout,
         sign: f64,
-        retention: (bool, usize, bool),
+        retention: (bool, usize, bool, bool),
         limits: (Option<u64>, Option<f64>, Option<u64>, Option<f64>),
         threads: Option<usize>,
     ) -> Self {
-        let ((log, cache, recent), n) = (retention, layout.variables);
-        let (kept, cpu) = (Retention { log, cache, recent }, host::cpu(threads));
+        let ((log, cache, recent, details), n) = (retention, layout.variables);
+        let (kept, cpu) = (Retention { log, cache, details, recent }, host::cpu(threads));
         let (max_evals, max_seconds, max_generations, target) = limits;
         let limits = Limits { max_evals, max_seconds, max_generations, target };
         let inner = match layout.packed {
@@ -235,6 +235,10 @@ impl Runner {
             "trials" => to_table(py, &trials.overview().log(), trials.sign),
             "pending" => to_table(py, &trials.pending(), trials.sign),
             "remeasured" => to_table(py, &trials.remeasurements(), trials.sign),
+            "last_remeasured" => {
+                let count = trials.remeasured.len();
+                to_table(py, &trials.remeasured.part(count.saturating_sub(1)..count), trials.sign)
+            }
             "recent" => population_table(py, trials.recent.as_ref().unwrap_or(&Default::default()), trials.sign),
             _ => Err(pyo3::exceptions::PyKeyError::new_err(name.to_owned())),
         })

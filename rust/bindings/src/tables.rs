@@ -29,12 +29,9 @@ fn damaged() -> PyErr {
     PyValueError::new_err("a table of trials is damaged")
 }
 
-/// The details of some rows: inequalities, equalities and info, each with an entry a row or absent.
-struct DetailColumns<'py>(
-    Option<PyReadonlyArray2<'py, f64>>,
-    Option<PyReadonlyArray2<'py, f64>>,
-    Option<Vec<Bound<'py, PyAny>>>,
-);
+/// The details of some rows: inequalities, equalities and residuals, and then info. Each has an
+/// entry a row, or is absent.
+struct DetailColumns<'py>([Option<PyReadonlyArray2<'py, f64>>; 3], Option<Vec<Bound<'py, PyAny>>>);
 
 impl DetailColumns<'_> {
     fn row(&self, row: usize) -> Option<Details> {
@@ -42,12 +39,11 @@ impl DetailColumns<'_> {
             let matrix = column.as_ref().map(|it| it.as_array()).filter(|it| row < it.nrows());
             matrix.map_or(Vec::new(), |matrix| matrix.row(row).to_vec())
         };
-        let info = self.2.as_ref().and_then(|info| info.get(row)).filter(|info| !info.is_none());
-        (self.0.is_some() || self.1.is_some() || info.is_some()).then(|| Details {
-            inequalities: numbers(&self.0),
-            equalities: numbers(&self.1),
-            info: info.map(|info| Box::new(info.clone().unbind()) as _),
-        })
+        let info = self.1.as_ref().and_then(|info| info.get(row)).filter(|info| !info.is_none());
+        let info = info.map(|info| Arc::new(info.clone().unbind()) as _);
+        let [inequalities, equalities, residuals] = self.0.each_ref().map(numbers);
+        let details = Details { inequalities, equalities, residuals, info };
+        (details.size() > 0 || details.info.is_some()).then_some(details)
     }
 }
 
@@ -56,18 +52,20 @@ impl DetailColumns<'_> {
 pub fn write_blocks(blocks: &Bound<PyAny>, start: usize, outputs: &mut Outputs) -> PyResult<()> {
     let mut start = start;
     for block in blocks.try_iter()? {
-        let (values, is_failed, inequalities, equalities, info): (
+        let (values, is_failed, inequalities, equalities, residuals, info): (
             PyReadonlyArray1<f64>,
             bool,
             _,
             _,
             _,
+            _,
         ) = block?.extract()?;
-        let (values, details) = (values.as_array(), DetailColumns(inequalities, equalities, info));
+        let (values, details) =
+            (values.as_array(), DetailColumns([inequalities, equalities, residuals], info));
         if start == outputs.finished {
             outputs.extend(values.iter().copied());
         }
-        if is_failed || details.0.is_some() || details.1.is_some() || details.2.is_some() {
+        if is_failed || details.0.iter().any(Option::is_some) || details.1.is_some() {
             let note = |row| {
                 if is_failed { Some(Note::Failed) } else { details.row(row).map(Note::Details) }
             };
@@ -102,8 +100,11 @@ pub fn to_table<'py, G: Convert>(
         PyArray1::from_iter(py, trials.tags.iter().map(|it| it.purpose as u8)),
     )?;
     type Column = fn(&Details) -> &[f64];
-    let columns: [(_, Column); 2] =
-        [("inequalities", |it| &it.inequalities), ("equalities", |it| &it.equalities)];
+    let columns: [(_, Column); 3] = [
+        ("inequalities", |it| &it.inequalities),
+        ("equalities", |it| &it.equalities),
+        ("residuals", |it| &it.residuals),
+    ];
     for (name, column) in columns {
         if let Some(width @ 1..) = trials.details.iter().flatten().map(|it| column(it).len()).max()
         {
@@ -151,8 +152,11 @@ pub fn from_table<G: Convert>(
     }
     let optional = |name| table.call_method1("get", (name,));
     let details = DetailColumns(
-        optional("inequalities")?.extract()?,
-        optional("equalities")?.extract()?,
+        [
+            optional("inequalities")?.extract()?,
+            optional("equalities")?.extract()?,
+            optional("residuals")?.extract()?,
+        ],
         optional("info")?.extract()?,
     );
     (0..count).for_each(|row| trials.set_details(row, details.row(row).map(Arc::new)));

@@ -177,7 +177,10 @@ impl<G: Gene> TrialStore<G> {
                 told.listed_ids.push(id);
                 told.tags[row].purpose = purpose;
                 // A strategy looks for the point that it asked, and the log has the one evaluated.
-                key.inspect(|&key| self.cache.insert(key, told.population.scores[row]));
+                if let Some(key) = key {
+                    self.cache.insert(key, told.population.scores[row]);
+                    self.cache.insert_details(key, told.details_of(row));
+                }
             }
             told.population.points.rows().filter(|_| self.cache.is_on()).map(fingerprint).collect()
         };

@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
+use super::{Details, SharedDetails};
 use crate::numeric::points::fingerprint;
 use crate::numeric::random::Rng;
 use crate::{Gene, Score, Space, packed};
@@ -18,6 +20,10 @@ const MAX_LOSSES: u8 = 3;
 const MAX_DRAWS: usize = 1000;
 /// Room for this many scores is taken at once, which spares a short run all rehashing.
 const FIRST_ROOM: usize = 3000;
+/// Details are forgotten sooner than scores: once newer ones take this many numbers, with this many
+/// more for each trial.
+const DETAILS_CAPACITY: usize = 1 << 18;
+const DETAILS_OVERHEAD: usize = 24;
 
 /// Fingerprints are hashes already.
 #[derive(Default)]
@@ -49,6 +55,15 @@ pub struct Cache {
     pending: ByFingerprint<()>,
     /// How often each point was handed out in vain.
     losses: ByFingerprint<u8>,
+    details: Option<DetailsCache>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct DetailsCache {
+    recent: ByFingerprint<Arc<Details>>,
+    older: ByFingerprint<Arc<Details>>,
+    /// The numbers that the recent ones take.
+    size: usize,
 }
 
 #[derive(Default)]
@@ -80,9 +95,10 @@ impl<'de> Deserialize<'de> for Table {
 }
 
 impl Cache {
-    pub fn new(capacity: usize) -> Self {
+    pub fn new(capacity: usize, keeps_details: bool) -> Self {
         let table = HashMap::with_capacity_and_hasher(capacity.min(FIRST_ROOM), Default::default());
-        Self { capacity, recent: Table(table), ..Self::default() }
+        let details = keeps_details.then(DetailsCache::default);
+        Self { capacity, recent: Table(table), details, ..Self::default() }
     }
 
     pub fn is_on(&self) -> bool {
@@ -92,6 +108,21 @@ impl Cache {
     #[inline]
     pub fn get(&self, fingerprint: u64) -> Option<Score> {
         self.recent.0.get(&fingerprint).or_else(|| self.older.0.get(&fingerprint)).copied()
+    }
+
+    /// A known point's details, unless they have been forgotten.
+    #[inline]
+    pub fn details(&self, fingerprint: u64) -> SharedDetails {
+        let DetailsCache { recent, older, .. } = self.details.as_ref()?;
+        recent.get(&fingerprint).or_else(|| older.get(&fingerprint)).cloned()
+    }
+
+    pub(super) fn insert_details(&mut self, fingerprint: u64, details: Option<&Arc<Details>>) {
+        if let Some((kept, details)) = self.details.as_mut().zip(details.filter(|it| it.size() > 0))
+        {
+            kept.recent.insert(fingerprint, details.clone());
+            kept.size += details.size() + DETAILS_OVERHEAD;
+        }
     }
 
     /// The number of points that are out.
@@ -161,6 +192,9 @@ impl Cache {
         if self.recent.0.len() + self.pending.len() > self.capacity && !self.recent.0.is_empty() {
             std::mem::swap(&mut self.recent, &mut self.older);
             self.recent.0.clear();
+        }
+        if let Some(kept) = self.details.as_mut().filter(|kept| kept.size > DETAILS_CAPACITY) {
+            (kept.older, kept.size) = (std::mem::take(&mut kept.recent), 0);
         }
     }
 }

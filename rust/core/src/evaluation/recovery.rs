@@ -8,18 +8,22 @@ use crate::numeric::points::fingerprint;
 
 impl<G: Gene> TrialStore<G> {
     /// Completes a store that a snapshot gave with what only the record holds: the log, and the
-    /// details of trials.
+    /// user's notes on trials.
     pub fn complete(&mut self, mut log: Trials<G>, best: &Trials<G>) {
         let sources = (self.logged..log.len()).map(|row| (&log, row));
         for (source, row) in sources.chain((0..best.len()).map(|row| (best, row))) {
-            let (id, details) = (source.id(row), source.details_of(row));
+            let id = source.id(row);
+            let info = source.details_of(row).and_then(|details| details.info.as_ref());
+            let annotate = |trials: &mut Trials<G>, row: usize| {
+                if let Some(Some(details)) = trials.details.get_mut(row) {
+                    Arc::make_mut(details).info = info.cloned();
+                }
+            };
             if !self.best.is_empty() && self.best.id(0) == id {
-                self.best.set_details(0, details.cloned());
+                annotate(&mut self.best, 0);
             }
             for batch in &mut self.open {
-                if let Some(row) = batch.row_of(id) {
-                    batch.trials.set_details(row, details.cloned());
-                }
+                batch.row_of(id).inspect(|&row| annotate(&mut batch.trials, row));
             }
         }
         log.truncate(self.logged);
@@ -39,9 +43,10 @@ impl<G: Gene> TrialStore<G> {
             self.next_id = self.next_id.max(next_id.unwrap_or(0));
         }
         for trials in self.cache.is_on().then_some([log, &best]).into_iter().flatten() {
-            let members = trials.population.members().zip(&trials.tags);
-            for ((point, score), _) in members.filter(|(_, tag)| tag.is_finished()) {
-                self.cache.insert(fingerprint(point), score);
+            for row in (0..trials.len()).filter(|&row| trials.tags[row].is_finished()) {
+                let key = fingerprint(trials.point(row));
+                self.cache.insert(key, trials.population.scores[row]);
+                self.cache.insert_details(key, trials.details_of(row));
             }
         }
         self.add_to_log(log);

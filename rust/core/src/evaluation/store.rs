@@ -34,6 +34,8 @@ pub struct Retention {
     pub log: bool,
     /// The least number of recent scores to remember by point.
     pub cache: usize,
+    /// Whether to remember their details too.
+    pub details: bool,
     /// Whether to keep the latest feasible points, from which a noisy run recommends one.
     pub recent: bool,
 }
@@ -86,7 +88,8 @@ pub struct TrialStore<G: Gene> {
     /// that roams, the luckiest.
     pub recent: Option<Population<G>>,
     pub keeps_luckiest: bool,
-    /// The closing evaluations of a noisy run, until its search goes on.
+    /// The closing evaluations of a noisy run, until its search goes on. Only the latest batch
+    /// keeps its residuals.
     pub remeasured: Trials<G>,
     /// Single trials from a checkpoint's journal that have not been asked again yet, by id.
     pub(super) recovered: VecDeque<Trials<G>>,
@@ -129,6 +132,7 @@ impl<G: Gene> Overview<G> {
     pub fn log(&self) -> Trials<G> {
         let mut log = lock(&self.log).part(0..self.logged);
         log.extend(&self.unreleased, 0..self.unreleased.len().min(self.log_room));
+        log.forget_residuals(self.logged);
         log
     }
 }
@@ -149,7 +153,7 @@ impl<G: Gene> TrialStore<G> {
             log: Arc::new(Mutex::new(Trials::new(variables))),
             logged: 0,
             log_room: if retention.log { MAX_LOGGED.min(MAX_LOG_BYTES / row_bytes) } else { 0 },
-            cache: Cache::new(retention.cache),
+            cache: Cache::new(retention.cache, retention.details),
             recent: retention.recent.then(|| Population::new(variables)),
             keeps_luckiest: false,
             remeasured: Trials::new(variables),
@@ -216,6 +220,7 @@ impl<G: Gene> TrialStore<G> {
         for batch in &self.open {
             all.extend_where(&batch.trials, |tag| tag.is_finished() && tag.is_remeasurement());
         }
+        all.forget_residuals(0);
         all
     }
 
@@ -322,7 +327,8 @@ impl<G: Gene> TrialStore<G> {
         (self.unfinished, self.unreleased) =
             (self.unfinished - count, self.unreleased + count as u64);
         if let Some(unsaved) = &mut self.unsaved {
-            let row_bytes = 8 * (batch.trials.population.points.width() + 3);
+            let details = batch.trials.details_of(rows.start).map_or(0, |details| details.size());
+            let row_bytes = 8 * (batch.trials.population.points.width() + 3 + details);
             match (unsaved.len() + count) * row_bytes > MAX_LOG_BYTES {
                 true => self.unsaved = None,
                 false => unsaved.extend(&batch.trials, rows),
@@ -363,8 +369,12 @@ impl<G: Gene> TrialStore<G> {
         for (&key, &score) in keys.iter().zip(&trials.population.scores) {
             self.cache.insert(key, score);
         }
+        for (&key, details) in keys.iter().zip(&trials.details) {
+            self.cache.insert_details(key, details.as_ref());
+        }
         if let Some(recent) = &mut self.recent {
             if trials.tags[0].is_remeasurement() {
+                self.remeasured.forget_residuals(0);
                 self.remeasured.extend(trials, 0..trials.len());
                 return summary;
             }
@@ -390,7 +400,9 @@ impl<G: Gene> TrialStore<G> {
     pub(super) fn add_to_log(&mut self, trials: &Trials<G>) {
         let count = trials.len().min(self.log_room);
         if count > 0 {
-            lock(&self.log).extend(trials, 0..count);
+            let mut log = lock(&self.log);
+            log.extend(trials, 0..count);
+            log.forget_residuals(self.logged);
             (self.logged, self.log_room) = (self.logged + count, self.log_room - count);
         }
     }

@@ -9,7 +9,7 @@ use crate::numeric::points::fingerprint;
 use crate::testing::{cube, properties};
 use crate::{Points, Score};
 
-const KEEP_ALL: Retention = Retention { log: true, cache: 1 << 12, recent: false };
+const KEEP_ALL: Retention = Retention { log: true, cache: 1 << 12, details: true, recent: false };
 
 fn points(xs: &[f64]) -> Points<f64> {
     Points::from_genes(xs.to_vec(), 1)
@@ -73,7 +73,7 @@ fn failures_nans_and_broken_constraints_are_told_apart() {
     look(&mut store, &[0.1, 0.2, 0.3, 0.4]);
     let details = |inequalities: &[f64], equalities: &[f64]| {
         let (inequalities, equalities) = (inequalities.to_vec(), equalities.to_vec());
-        Some(Note::Details(Details { inequalities, equalities, info: None }))
+        Some(Note::Details(Details { inequalities, equalities, ..Details::default() }))
     };
     finish(&mut store, 0, 9.0, Some(Note::Failed));
     finish(&mut store, 1, f64::NAN, None);

@@ -1,17 +1,13 @@
 //! A table of trials. A trial is an id, a point, what the objective said of it, a status and a
 //! purpose.
 
-use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Population;
+use super::{Details, Population, SharedDetails};
 use crate::{Gene, Points, Result, Score, packed};
-
-/// An equality holds when it is this close to zero, as the manual promises.
-const EQUALITY_TOLERANCE: f64 = 1e-6;
 
 /// Checkpoints hold these numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,25 +52,6 @@ impl Tag {
     }
 }
 
-/// What an evaluation gives besides its value.
-#[derive(Default)]
-pub struct Details {
-    /// Signed: each is at most zero where the point is feasible.
-    pub inequalities: Vec<f64>,
-    pub equalities: Vec<f64>,
-    /// The user's own notes, which the core only carries.
-    pub info: Option<Box<dyn Any + Send + Sync>>,
-}
-
-impl Details {
-    /// The sum of the amounts by which constraints are broken; NaN is infinitely bad.
-    fn violation(&self) -> f64 {
-        let gaps = self.equalities.iter().map(|gap| gap.abs() - EQUALITY_TOLERANCE);
-        let excess = |g: f64| if g.is_nan() { f64::INFINITY } else { g.max(0.0) };
-        self.inequalities.iter().copied().chain(gaps).map(excess).sum()
-    }
-}
-
 pub enum Note {
     Failed,
     Details(Details),
@@ -108,9 +85,8 @@ pub struct Trials<G: Gene> {
     /// A trial's score is NaN until it is finished.
     pub population: Population<G>,
     pub tags: Vec<Tag>,
-    /// It ends after the last trial that has any. A checkpoint's record holds them.
-    #[serde(skip)]
-    pub details: Vec<Option<Arc<Details>>>,
+    /// It ends after the last trial that has any.
+    pub details: Vec<SharedDetails>,
 }
 
 impl<G: Gene> Trials<G> {
@@ -147,7 +123,7 @@ impl<G: Gene> Trials<G> {
         self.details.get(row)?.as_ref()
     }
 
-    pub fn set_details(&mut self, row: usize, details: Option<Arc<Details>>) {
+    pub fn set_details(&mut self, row: usize, details: SharedDetails) {
         if details.is_some() {
             self.details.resize(self.details.len().max(row + 1), None);
             self.details[row] = details;
@@ -227,6 +203,16 @@ impl<G: Gene> Trials<G> {
         let mut part = Self::new(self.population.points.variables());
         part.extend(self, rows);
         part
+    }
+
+    /// Drops the residuals of the trials from a row on.
+    pub fn forget_residuals(&mut self, from: usize) {
+        for details in self.details.iter_mut().skip(from) {
+            if let Some(whole) = details.take_if(|details| !details.residuals.is_empty()) {
+                let rest = whole.without_residuals();
+                *details = (rest.size() > 0 || rest.info.is_some()).then(|| Arc::new(rest));
+            }
+        }
     }
 
     pub fn truncate(&mut self, rows: usize) {

@@ -30,6 +30,9 @@ pub struct Search<G: Searchable> {
     ramp: u64,
     pub(super) strategy: G::AnyStrategy,
     pub(super) patience: Patience,
+    /// Whether that patience also applies to a run with limits.
+    #[serde(default)]
+    pub(super) ends_early: bool,
     pub(super) watch: Option<NoiseWatch>,
     /// The number of trials asked when noise came to matter, if it does.
     pub(super) noisy_since: Option<u64>,

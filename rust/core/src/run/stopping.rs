@@ -147,11 +147,10 @@ impl<G: Searchable> Search<G> {
     /// Whether a run with no limit has used up its patience.
     #[inline]
     fn has_stalled(&self, runner: &Runner<G>) -> bool {
-        let Limits { max_evals: None, max_seconds: None, max_generations: None, target } =
-            runner.limits()
-        else {
+        let Limits { max_evals, max_seconds, max_generations, target } = runner.limits();
+        if (max_evals.or(*max_generations).is_some() || max_seconds.is_some()) && !self.ends_early {
             return false;
-        };
+        }
         let (Patience { evaluations, deltas, persistence }, at) = (self.patience, self.progress.at);
         let least = if self.progress.uses_deltas { deltas } else { evaluations };
         let factor = if target.is_some() { PATIENCE_FOR_A_TARGET } else { 1 };

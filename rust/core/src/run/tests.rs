@@ -70,7 +70,11 @@ impl Pool<f64> for Shuffler {
 }
 
 fn runner(evaluator: Evaluator<f64>, limits: Limits) -> Runner<f64> {
-    let trials = TrialStore::new(N, 1.0, Retention { log: true, cache: 1 << 12, recent: false });
+    let trials = TrialStore::new(
+        N,
+        1.0,
+        Retention { log: true, cache: 1 << 12, details: false, recent: false },
+    );
     let mut runner = Runner::new(trials, limits, Cpu::new(1, || Ok(())));
     runner.evaluator = evaluator;
     runner

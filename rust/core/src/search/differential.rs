@@ -3,7 +3,8 @@
 //!
 //! A trial moves its parent toward one of the best members and along the difference of two others.
 //! The scale of that move and the rate of crossover are drawn around those that lately succeeded.
-//! The population shrinks over a run of a planned length.
+//! The population shrinks over a run of a planned length. Under constraints, a violation below a
+//! falling level counts as none (Takahama and Sakai's epsilon-constrained method).
 
 use std::cmp::Reverse;
 use std::f64::consts::PI;
@@ -12,7 +13,7 @@ use fearless_simd::Level;
 use serde::{Deserialize, Serialize};
 
 use super::scheduler::BatchSolver;
-use crate::evaluation::Population;
+use crate::evaluation::{Population, SharedDetails};
 use crate::numeric::matrix::squared_distance;
 use crate::numeric::random::{Draw, Rng};
 use crate::space::{Axis, Kind, NormalizedCoordinates};
@@ -37,6 +38,9 @@ const ELITE_SHARE: f64 = 0.15;
 const HOPELESS_SPREAD: f64 = 0.01;
 /// The run has converged once the values of its better half differ by less than this share.
 const ROUNDING: f64 = 1e-14;
+/// The level of violation falls to this quantile of the members', and is 0 after this share of a run.
+const LEVEL_QUANTILE: f64 = 0.6;
+const LEVEL_END: f64 = 0.7;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Settings {
@@ -54,9 +58,18 @@ pub struct DifferentialEvolution {
     settings: Vec<Settings>,
     memory: Vec<Settings>,
     first_size: usize,
+    level: f64,
     /// The planned and the spent evaluations.
     length: usize,
     pub spent: usize,
+}
+
+fn relaxed(score: Score, level: f64) -> Score {
+    if score.violation <= level && score.value > f64::NEG_INFINITY {
+        Score::new(score.value)
+    } else {
+        score
+    }
 }
 
 impl DifferentialEvolution {
@@ -85,6 +98,7 @@ impl DifferentialEvolution {
             members: Population::new(dimension),
             archive: Points::new(dimension),
             first_size: trials.len(),
+            level: f64::MAX,
             trials,
             settings: Vec::new(),
             memory: vec![Settings { scale: FIRST_SCALE, crossover: FIRST_CROSSOVER }; MEMORY],
@@ -96,13 +110,25 @@ impl DifferentialEvolution {
     /// Whether the members differ so little that the run cannot be expected to reach `goal`.
     pub fn cannot_reach(&self, goal: Score) -> bool {
         let (best, median) = (self.members.scores[0], self.members.scores[self.members.len() / 2]);
-        median.is_valid() && best.value - median.value < HOPELESS_SPREAD * (goal.value - best.value)
+        median.is_valid()
+            && best.is_valid()
+            && best.value - median.value < HOPELESS_SPREAD * (goal.value - best.value)
     }
 
     fn has_converged(&self) -> bool {
         let (best, median) = (self.members.scores[0], self.members.scores[self.members.len() / 2]);
         best.violation == median.violation
             && best.value - median.value <= ROUNDING * best.value.abs()
+    }
+
+    fn lower_level(&mut self) {
+        if self.level > 0.0 {
+            let mut violations = Vec::from_iter(self.members.scores.iter().map(|it| it.violation));
+            let rank = (LEVEL_QUANTILE * violations.len() as f64) as usize;
+            let quantile = *violations.select_nth_unstable_by(rank, f64::total_cmp).1;
+            let is_late = self.spent as f64 > LEVEL_END * self.length as f64;
+            self.level = if is_late { 0.0 } else { self.level.min(quantile) };
+        }
     }
 
     fn draw_settings(&self, rng: &mut Rng) -> Settings {
@@ -152,11 +178,13 @@ impl DifferentialEvolution {
         let mut wins = Vec::new();
         for (row, &score) in scores.iter().enumerate() {
             let (parent, trial) = (self.members.points.row_mut(row), self.trials.row(row));
-            if score > self.members.scores[row] {
+            let order =
+                relaxed(score, self.level).cmp(&relaxed(self.members.scores[row], self.level));
+            if order.is_gt() {
                 wins.push((squared_distance(parent, trial).sqrt(), self.settings[row]));
                 self.archive.push(parent);
             }
-            if score >= self.members.scores[row] {
+            if order.is_ge() {
                 parent.copy_from_slice(trial);
                 self.members.scores[row] = score;
             }
@@ -197,15 +225,24 @@ impl BatchSolver for DifferentialEvolution {
         position.copy_from_slice(self.trials.row(index));
     }
 
-    fn absorb(&mut self, scores: &[Score], _: &NormalizedCoordinates, _: Level) {
+    fn absorb(
+        &mut self,
+        scores: &[Score],
+        _: &[SharedDetails],
+        _: &NormalizedCoordinates,
+        _: Level,
+    ) {
         match self.members.is_empty() {
             true => self.members.push(self.trials.genes(), scores),
             false => self.select(scores),
         }
         self.spent += scores.len();
         let left = (1.0 - self.spent as f64 / self.length as f64).max(0.0).powf(SHRINK_POWER);
+        self.lower_level();
         let mut ranking = Vec::from_iter(0..self.members.len() as u32);
-        ranking.sort_by_key(|&row| Reverse(self.members.scores[row as usize].rank()));
+        ranking.sort_by_key(|&row| {
+            Reverse(relaxed(self.members.scores[row as usize], self.level).rank())
+        });
         ranking.truncate(
             MIN_MEMBERS + (left * (self.first_size - MIN_MEMBERS) as f64).ceil() as usize,
         );

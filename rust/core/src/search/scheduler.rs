@@ -8,7 +8,7 @@ use fearless_simd::Level;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{Findings, Strategy};
-use crate::evaluation::{Cache, Population, Purpose, Request, Trials};
+use crate::evaluation::{Cache, Population, Purpose, Request, SharedDetails, Trials};
 use crate::numeric::points::fingerprint;
 use crate::numeric::random::Rng;
 use crate::space::NormalizedCoordinates;
@@ -30,8 +30,14 @@ pub trait BatchSolver: Send + Sync {
     /// Writes a position of the round, within the bounds. A whole round may be too large to hold.
     fn position(&self, index: usize, coordinates: &NormalizedCoordinates, position: &mut [f64]);
 
-    /// Takes the round's scores.
-    fn absorb(&mut self, scores: &[Score], coordinates: &NormalizedCoordinates, level: Level);
+    /// Takes the round's scores, and its details up to the last point that has any.
+    fn absorb(
+        &mut self,
+        scores: &[Score],
+        details: &[SharedDetails],
+        coordinates: &NormalizedCoordinates,
+        level: Level,
+    );
 
     /// The position at which it would take the user's gradient in place of its next round.
     fn wants_gradient(&self) -> Option<&[f64]> {
@@ -61,7 +67,13 @@ impl BatchSolver for Sample {
         position.copy_from_slice(self.0.points.row(index));
     }
 
-    fn absorb(&mut self, scores: &[Score], _: &NormalizedCoordinates, _: Level) {
+    fn absorb(
+        &mut self,
+        scores: &[Score],
+        _: &[SharedDetails],
+        _: &NormalizedCoordinates,
+        _: Level,
+    ) {
         self.0.scores.extend(scores);
     }
 }
@@ -72,6 +84,7 @@ pub struct Incumbent {
     pub score: Score,
     #[serde(with = "packed")]
     pub position: Vec<f64>,
+    pub details: SharedDetails,
     /// The fingerprint of its point, which the way back from the position may round.
     key: u64,
     /// Whether it came from the user, and no solver has started from it yet.
@@ -80,6 +93,7 @@ pub struct Incumbent {
 
 /// What a policy knows when it decides.
 pub struct PolicyContext<'a> {
+    space: &'a Space,
     pub coordinates: &'a NormalizedCoordinates,
     pub incumbent: &'a mut Incumbent,
     pub batch_size: usize,
@@ -88,6 +102,8 @@ pub struct PolicyContext<'a> {
     /// The standard deviation of the noise around the best point; 0 if none has been seen.
     pub noise: f64,
     pub has_gradient: bool,
+    /// Whether any trial has come with constraints or residuals.
+    pub has_details: bool,
     pub rng: &'a mut Rng,
     /// Set to tell the stopping rule of progress other than a better incumbent.
     pub has_progressed: bool,
@@ -97,6 +113,16 @@ impl PolicyContext<'_> {
     /// How many points a round should have, where a solver can choose.
     pub fn width(&self) -> usize {
         self.room.max(self.batch_size)
+    }
+
+    /// Where a position is really evaluated, once the space has rounded and projected it.
+    pub fn allowed(&self, position: Vec<f64>) -> Vec<f64> {
+        if self.coordinates.linear.is_empty() && !self.coordinates.is_mixed() {
+            return position;
+        }
+        let mut point = vec![0.0; self.space.variables];
+        self.coordinates.write_point(&position, self.space, &mut point);
+        self.coordinates.normalize_point(&point, self.space)
     }
 
     /// The incumbent's position or, before there is one, a place to begin.
@@ -155,6 +181,8 @@ pub struct RestartScheduler<P: RestartPolicy> {
     rounds: Vec<Round<P>>,
     #[serde(default)]
     incumbent: Incumbent,
+    #[serde(default)]
+    has_details: bool,
 }
 
 /// A job, and how far its current round has come.
@@ -164,6 +192,7 @@ struct Round<P: RestartPolicy> {
     job: P::Job,
     #[serde(with = "packed")]
     scores: Vec<Score>,
+    details: Vec<SharedDetails>,
     /// The index of the first point that has not been looked up.
     next: usize,
     /// The earlier points whose scores were not known, each with its fingerprint.
@@ -173,15 +202,26 @@ struct Round<P: RestartPolicy> {
 }
 
 impl<P: RestartPolicy> Round<P> {
+    #[inline]
+    fn record(&mut self, index: usize, score: Score, details: SharedDetails) {
+        self.scores[index] = score;
+        if details.is_some() {
+            self.details.resize(self.details.len().max(index + 1), None);
+            self.details[index] = details;
+        }
+    }
+
     fn collect(&mut self, cache: &Cache) {
-        self.waiting.retain(|&(index, key)| {
+        let mut waiting = std::mem::take(&mut self.waiting);
+        waiting.retain(|&(index, key)| {
             match cache.get(key) {
-                Some(score) => self.scores[index] = score,
+                Some(score) => self.record(index, score, cache.details(key)),
                 None if cache.is_pending(key) => return true,
                 None => self.lost.push(index),
             }
             false
         });
+        self.waiting = waiting;
     }
 
     fn is_all_asked(&self) -> bool {
@@ -193,7 +233,8 @@ impl<P: RestartPolicy> Round<P> {
         let (level, coordinates) = (run.cpu.simd, context.coordinates);
         while self.is_all_asked() && self.waiting.is_empty() {
             if !self.scores.is_empty() {
-                P::solver(&mut self.job).absorb(&self.scores, coordinates, level);
+                P::solver(&mut self.job).absorb(&self.scores, &self.details, coordinates, level);
+                self.details.clear();
                 self.scores.clear();
                 if !policy.review(&mut self.job, std::mem::take(&mut self.next), context) {
                     return Ok(false);
@@ -248,12 +289,14 @@ impl<P: RestartPolicy> Strategy<f64> for RestartScheduler<P> {
         self.prepare(space);
         let Self { policy, coordinates, rounds, incumbent, batch_size, .. } = self;
         let mut known = PolicyContext {
+            space,
             coordinates,
             incumbent,
             batch_size: *batch_size,
             room: 0,
             noise: request.noise,
             has_gradient: context.callbacks.gradient.is_some(),
+            has_details: self.has_details,
             rng: &mut rng,
             has_progressed: false,
         };
@@ -273,8 +316,8 @@ impl<P: RestartPolicy> Strategy<f64> for RestartScheduler<P> {
             }
             if known.incumbent.is_unexplored || current == rounds.len() {
                 let Some(job) = policy.start(&mut known) else { break };
-                let (scores, waiting, lost) = Default::default();
-                rounds.insert(current, Round { job, scores, next: 0, waiting, lost });
+                let (scores, details, waiting, lost) = Default::default();
+                rounds.insert(current, Round { job, scores, details, next: 0, waiting, lost });
                 known.incumbent.is_unexplored = false;
             }
             let round = &mut rounds[current];
@@ -298,7 +341,10 @@ impl<P: RestartPolicy> Strategy<f64> for RestartScheduler<P> {
             };
             let own = Some(incumbent.score).filter(|score| is_incumbent && !score.value.is_nan());
             match own.or_else(|| request.look(point, key)) {
-                Some(score) => round.scores[index] = score,
+                Some(score) if own.is_some() => {
+                    round.record(index, score, incumbent.details.clone())
+                }
+                Some(score) => round.record(index, score, request.cache().details(key)),
                 None => {
                     round.waiting.push((index, key));
                     waiting += 1;
@@ -315,7 +361,10 @@ impl<P: RestartPolicy> Strategy<f64> for RestartScheduler<P> {
         if trials.id(trials.len() - 1) + 1 >= self.prompt_trials {
             self.prompt_trials = 0;
         }
-        for ((point, score), tag) in trials.population.members().zip(&trials.tags) {
+        self.has_details |= trials.details.iter().flatten().any(|details| details.size() > 0);
+        for (row, ((point, score), tag)) in
+            trials.population.members().zip(&trials.tags).enumerate()
+        {
             self.policy.observe(|| self.coordinates.normalize_point(point, space), score);
             if tag.purpose == Purpose::Recalled {
                 self.policy.recall(self.coordinates.normalize_point(point, space), score);
@@ -324,7 +373,8 @@ impl<P: RestartPolicy> Strategy<f64> for RestartScheduler<P> {
                 let (position, key) =
                     (self.coordinates.normalize_point(point, space), fingerprint(point));
                 let is_unexplored = tag.purpose != Purpose::Proposed;
-                self.incumbent = Incumbent { score, position, key, is_unexplored };
+                let details = trials.details_of(row).cloned();
+                self.incumbent = Incumbent { score, position, details, key, is_unexplored };
             }
         }
         Ok(())

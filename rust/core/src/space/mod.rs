@@ -6,10 +6,12 @@
 mod discrete;
 mod mutation;
 mod normalized;
+mod polytope;
 
 pub use discrete::Kind;
 pub use mutation::Mutation;
 pub use normalized::{Axis, NormalizedCoordinates};
+pub use polytope::LinearConstraint;
 use serde::{Deserialize, Serialize};
 
 use crate::numeric::math::ROUNDER;
@@ -46,6 +48,8 @@ pub struct Space {
     #[serde(with = "packed")]
     kinds: Vec<u8>,
     groups: Vec<discrete::Group>,
+    /// They do not involve log-scaled variables.
+    linear: Vec<LinearConstraint>,
     /// The number of points; `None` stands for 2^variables.
     size: Option<f64>,
 }
@@ -84,12 +88,22 @@ impl Space {
             for ((x, lower), upper) in row.iter_mut().zip(&self.lower).zip(&self.upper) {
                 *x = x.clamp(-HORIZON, HORIZON).max(*lower).min(*upper);
             }
+            if !self.linear.is_empty() {
+                self.project(row, Kind::Ordered);
+            }
             for (x, &kind) in row.iter_mut().zip(&self.kinds) {
                 // Bounds keep whole numbers below 2^51, where this rounds, and never to -0.
                 *x = if kind == 0 { *x } else { (*x + ROUNDER) - ROUNDER };
             }
+            if !self.linear.is_empty() {
+                self.project(row, Kind::Real);
+            }
         }
         self.repair_all(rows);
+    }
+
+    fn clamp(&self, variable: usize, x: f64) -> f64 {
+        x.clamp(-HORIZON, HORIZON).max(self.lower[variable]).min(self.upper[variable])
     }
 
     /// Turns points of the space into search coordinates.

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{HORIZON, Kind};
+use super::{HORIZON, Kind, LinearConstraint};
 use crate::numeric::random::{Draw, Rng};
 use crate::{Space, packed};
 
@@ -23,6 +23,8 @@ pub struct NormalizedCoordinates {
     /// Search coordinates with every fixed variable in place.
     #[serde(with = "packed")]
     template: Vec<f64>,
+    /// The space's linear constraints, on positions.
+    pub linear: Vec<LinearConstraint>,
 }
 
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
@@ -67,7 +69,16 @@ impl NormalizedCoordinates {
             axes.push(axis(0));
         }
         let centre = space.origin.iter().zip(&space.span).map(|(origin, span)| origin + span / 2.0);
-        Self { axes, template: centre.collect() }
+        let on_positions = |LinearConstraint { coefficients, lower, upper }: &LinearConstraint| {
+            let fixed =
+                (0..space.variables).filter(|&i| axes.iter().all(|axis| axis.variable() != i));
+            let constant: f64 = fixed.map(|i| coefficients[i] * space.lower[i]).sum();
+            let scaled = axes.iter().map(|axis| coefficients[axis.variable()] * axis.unit);
+            let (lower, upper) = (lower - constant, upper - constant);
+            LinearConstraint { coefficients: scaled.collect(), lower, upper }
+        };
+        let linear = space.linear.iter().map(on_positions).collect();
+        Self { axes, template: centre.collect(), linear }
     }
 
     pub fn axes(&self) -> &[Axis] {

@@ -1,11 +1,13 @@
 //! Models of the objective that are fitted to trials, and cost next to nothing to search.
 
 mod gaussian_process;
+mod outputs;
 pub mod polynomial;
 mod quadratic;
 mod warping;
 
 pub use gaussian_process::Kernel;
+pub use outputs::OutputModels;
 pub use quadratic::{Assumptions, Design, Quadratic};
 pub use warping::Warping;
 

@@ -45,14 +45,14 @@ pub struct Assumptions {
     /// The noise adapts only once repeats have shown some. Ripples would pass for it, and the
     /// search would stop short of their floor.
     pub is_noisy: bool,
-    noise: f64,
+    pub(super) noise: f64,
     /// The variance of smooth terms of higher order, at a distance of 1.
     remainder: f64,
     /// That of each point's own error, which grows with a power of the squared distance.
     misfit: f64,
     misfit_power: f64,
     /// That of each variable's own curvature. It is large where the variables hardly interact.
-    diagonal: f64,
+    pub(super) diagonal: f64,
     pub warping: Warping,
 }
 
@@ -71,7 +71,32 @@ impl Default for Assumptions {
 }
 
 impl Assumptions {
-    fn varied(mut self, rng: &mut Rng) -> Self {
+    /// Those of a run whose noise adapts from the start, with the first variances given.
+    pub fn rough(remainder: f64, misfit: f64, diagonal: f64) -> Self {
+        Self { is_noisy: true, remainder, misfit, diagonal, ..Self::default() }
+    }
+
+    /// Keeps their meaning when the unit of distance is multiplied by `factor`.
+    pub fn rescale(&mut self, factor: f64) {
+        let scaled = |variance: f64, by: f64| (variance * by).clamp(VARIANCES[0], VARIANCES[1]);
+        self.remainder = scaled(self.remainder, factor * factor);
+        self.misfit = scaled(self.misfit, factor * factor);
+    }
+
+    /// The covariance of two points' terms of second and higher order, from the product of the
+    /// points and that of their squares.
+    #[inline]
+    fn covariance(&self, product: f64, square_product: f64) -> f64 {
+        let higher = self.remainder * product * (1.0 + QUARTIC_SHARE * product);
+        product * product * (1.0 + higher) + self.diagonal * square_product
+    }
+
+    /// The variance of a point's own error, at a squared distance.
+    fn error(&self, distance: f64) -> f64 {
+        self.noise + self.misfit * distance.powf(self.misfit_power)
+    }
+
+    pub(super) fn varied(mut self, rng: &mut Rng) -> Self {
         let factor = (VARIANCE_SPREAD * rng.normal()).exp();
         let scale =
             |variance: &mut f64| *variance = (*variance * factor).clamp(VARIANCES[0], VARIANCES[1]);
@@ -121,7 +146,7 @@ pub struct Design {
 }
 
 /// Generalized least squares under one set of variances.
-struct Regression {
+pub(super) struct Regression {
     covariance: Llt<f64>,
     /// The free terms, whitened by the covariance, and their normal equations.
     terms: Mat<f64>,
@@ -132,8 +157,8 @@ struct Regression {
 /// Data that a regression has explained, and twice their negative log-likelihood.
 struct Explanation {
     values: Col<f64>,
-    coefficients: Col<f64>,
-    residuals: Col<f64>,
+    coefficients: Mat<f64>,
+    residuals: Mat<f64>,
     deviance: f64,
 }
 
@@ -174,19 +199,24 @@ impl Design {
         1e-9 * (20_000.0 + count * a_point + 150.0 * n * n)
     }
 
-    fn regression(&self, assumed: Assumptions) -> Option<Regression> {
-        let Assumptions { noise, remainder, misfit, misfit_power, diagonal, .. } = assumed;
-        let (mut covariance, quartic) = (self.products.clone(), QUARTIC_SHARE * remainder);
+    pub(super) fn dimension(&self) -> usize {
+        self.weighted.ncols()
+    }
+
+    pub(super) fn can_adapt(&self) -> bool {
+        self.free_terms.nrows() >= self.free_terms.ncols() + MIN_FREEDOM
+    }
+
+    pub(super) fn regression(&self, assumed: Assumptions) -> Option<Regression> {
+        let mut covariance = self.products.clone();
         for j in 0..covariance.ncols() {
             let column = &mut covariance.col_as_slice_mut(j)[j..];
             let distance = column[0];
             for (t, squares) in column.iter_mut().zip(&self.square_products.col_as_slice(j)[j..]) {
                 // The first two terms are among the free ones, and only improve the conditioning.
-                *t = 1.0
-                    + *t * (1.0 + *t * (1.0 + *t * (remainder + *t * quartic)))
-                    + diagonal * squares;
+                *t += 1.0 + assumed.covariance(*t, *squares);
             }
-            column[0] += noise + misfit * distance.powf(misfit_power) + 1e-14 * column[0];
+            column[0] += assumed.error(distance) + 1e-14 * column[0];
         }
         let covariance = covariance.llt(Side::Lower).ok()?;
         let mut terms = self.free_terms.clone();
@@ -211,7 +241,7 @@ impl Design {
             assumed.warping = Warping::IDENTITY;
             best = regression.explain(gaps, assumed.warping);
         }
-        if gaps.len() < self.free_terms.ncols() + MIN_FREEDOM {
+        if !self.can_adapt() {
             return Some((regression, best));
         }
         let typical = gaps[gaps.len() / 2].max(f64::MIN_POSITIVE);
@@ -242,23 +272,13 @@ impl Design {
     /// Fits the gaps between the points' losses and the lowest, and adapts the assumptions to them.
     pub fn fit(&self, gaps: &[f64], assumed: &mut Assumptions, rng: &mut Rng) -> Option<Quadratic> {
         let (regression, best) = self.adapt(gaps, assumed, rng)?;
-        let (n, freedom) =
-            (self.weighted.ncols(), gaps.len().saturating_sub(self.free_terms.ncols()));
-        let variance = best.residuals.squared_norm_l2() / freedom.max(1) as f64;
-        let mut weights = best.residuals;
-        regression.covariance.L().transpose().solve_upper_triangular_in_place(weights.as_mat_mut());
-        let own_curvatures = self.squares.transpose() * &weights * assumed.diagonal;
-        let mut hessian = (self.weighted.transpose() * (weights.as_diagonal() * &self.weighted)
-            + self.to_variables.transpose() * (own_curvatures.as_diagonal() * &self.to_variables))
-            * 2.0;
-        (0..n).for_each(|i| hessian[(i, i)] += 2.0 * best.coefficients[n] * self.curvatures[i]);
-        let spread = regression.normal.inverse();
+        let n = self.dimension();
+        let variance = best.residuals.squared_norm_l2() / regression.freedom().max(1) as f64;
+        let weights = regression.weights(best.residuals).col(0).to_owned();
         let model = Quadratic {
-            gradient: best.coefficients.subrows(0, n).to_owned(),
-            hessian,
-            gradient_covariance: Mat::from_fn(n, n, |i, j| {
-                variance * (spread[(i, j)] - f64::from(i == j) * self.weights[i])
-            }),
+            gradient: best.coefficients.col(0).subrows(0, n).to_owned(),
+            hessian: self.hessian(&weights, best.coefficients[(n, 0)], *assumed),
+            gradient_covariance: self.gradient_covariance(&regression) * variance,
             denoised: (0..gaps.len())
                 .map(|i| best.values[i] - assumed.noise * weights[i])
                 .collect(),
@@ -267,9 +287,88 @@ impl Design {
         (model.hessian.is_all_finite() && model.gradient_covariance.is_all_finite())
             .then_some(model)
     }
+
+    /// From each point's weight, and the coefficient of the previous Hessian.
+    pub(super) fn hessian(
+        &self,
+        weights: &Col<f64>,
+        previous: f64,
+        assumed: Assumptions,
+    ) -> Mat<f64> {
+        let own_curvatures = self.squares.transpose() * weights * assumed.diagonal;
+        let mut hessian = self.weighted.transpose() * (weights.as_diagonal() * &self.weighted)
+            + self.to_variables.transpose() * (own_curvatures.as_diagonal() * &self.to_variables);
+        (0..self.dimension()).for_each(|i| hessian[(i, i)] += previous * self.curvatures[i]);
+        hessian * 2.0
+    }
+
+    /// It is relative to the variance of the Hessian's change.
+    pub(super) fn gradient_covariance(&self, regression: &Regression) -> Mat<f64> {
+        let (n, spread) = (self.dimension(), regression.normal.inverse());
+        Mat::from_fn(n, n, |i, j| spread[(i, j)] - f64::from(i == j) * self.weights[i])
+    }
+
+    /// The covariances of a new point's higher terms with those of each point and with themselves,
+    /// and its term of the previous Hessian.
+    pub(super) fn covariances(
+        &self,
+        point: &Col<f64>,
+        assumed: Assumptions,
+    ) -> (Col<f64>, f64, f64) {
+        let mut squares = &self.to_variables * point;
+        squares.iter_mut().for_each(|x| *x *= *x);
+        let (products, square_products) = (&self.weighted * point, &self.squares * &squares);
+        let with = |k: usize| assumed.covariance(products[k], square_products[k]);
+        let distance = point.iter().zip(self.weights.iter()).map(|(z, w)| w * z * z).sum();
+        let own = assumed.covariance(distance, squares.squared_norm_l2()) + assumed.error(distance);
+        let previous = point.iter().zip(&self.curvatures).map(|(z, h)| h * z * z).sum();
+        (Col::from_fn(products.nrows(), with), own, previous)
+    }
+
+    /// The variance of the prediction at a point.
+    pub(super) fn variance(
+        &self,
+        point: &Col<f64>,
+        regression: &Regression,
+        assumed: Assumptions,
+    ) -> f64 {
+        let (mut covariances, own, previous) = self.covariances(point, assumed);
+        covariances += &self.weighted * point + Col::<f64>::ones(covariances.nrows());
+        let own = own + 1.0 + point.transpose() * (self.weights.as_diagonal() * point);
+        regression.covariance.L().solve_lower_triangular_in_place(covariances.as_mat_mut());
+        let terms = Col::from_iter(point.iter().copied().chain([previous, 1.0]));
+        let mut unexplained = terms - regression.terms.transpose() * &covariances;
+        regression.normal.L().solve_lower_triangular_in_place(unexplained.as_mat_mut());
+        own - covariances.squared_norm_l2() + unexplained.squared_norm_l2()
+    }
 }
 
 impl Regression {
+    /// How many more points there are than free terms.
+    pub fn freedom(&self) -> usize {
+        self.terms.nrows().saturating_sub(self.terms.ncols())
+    }
+
+    /// The coefficients of the free terms, and the whitened residuals, for each column of values.
+    pub fn solve(&self, mut values: Mat<f64>) -> (Mat<f64>, Mat<f64>) {
+        self.covariance.L().solve_lower_triangular_in_place(&mut values);
+        let coefficients = self.normal.solve(self.terms.transpose() * &values);
+        values -= &self.terms * &coefficients;
+        (coefficients, values)
+    }
+
+    /// Each point's weight in the fit, from the whitened residuals.
+    pub fn weights(&self, mut residuals: Mat<f64>) -> Mat<f64> {
+        self.covariance.L().transpose().solve_upper_triangular_in_place(&mut residuals);
+        residuals
+    }
+
+    /// From the logarithm of the residuals' norm. This is the restricted likelihood, with the
+    /// overall variance at its best value.
+    pub fn deviance(&self, log_misfit: f64) -> f64 {
+        self.log_determinant + 2.0 * self.freedom() as f64 * log_misfit
+    }
+
     fn explain(&self, gaps: &[f64], warping: Warping) -> Explanation {
         let mut log_slopes = 0.0;
         let values = Col::from_fn(gaps.len(), |i| {
@@ -277,16 +376,11 @@ impl Regression {
             log_slopes += log_slope;
             value
         });
-        let mut residuals = values.clone();
-        self.covariance.L().solve_lower_triangular_in_place(residuals.as_mat_mut());
-        let coefficients = self.normal.solve(self.terms.transpose() * &residuals);
-        residuals -= &self.terms * &coefficients;
-        // This is the restricted likelihood, with the overall variance at its best value.
-        let freedom = gaps.len().saturating_sub(coefficients.nrows()) as f64;
+        let (coefficients, residuals) = self.solve(values.as_mat().to_owned());
         let misfit =
             residuals.norm_l2().max(f64::MIN_POSITIVE).ln() - log_slopes / gaps.len() as f64;
         let penalty = if warping == Warping::IDENTITY { 0.0 } else { WARPING_PENALTY };
-        let deviance = self.log_determinant + freedom * (2.0 * misfit + penalty);
+        let deviance = self.deviance(misfit + penalty / 2.0);
         Explanation { values, coefficients, residuals, deviance }
     }
 }

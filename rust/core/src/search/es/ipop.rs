@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::moments::Moments;
 use super::{AnyRule, EvolutionStrategy};
-use crate::evaluation::{Population, Request, Trials};
+use crate::evaluation::{Population, Request, SharedDetails, Trials};
 use crate::numeric::gaussian::{Draws, Gaussian};
 use crate::numeric::matrix::Kernels;
 use crate::search::{Findings, Strategy};
@@ -60,6 +60,7 @@ struct State {
     /// The scores of the run's draws so far.
     #[serde(with = "packed")]
     scores: Vec<Score>,
+    details: Vec<SharedDetails>,
     /// The key of the tell that completed a generation, until the run has learned from it.
     due: Option<Key>,
     /// The last Gaussian of the best run that has ended, with that run's best score.
@@ -92,8 +93,9 @@ impl Ipop {
             if let Some(saved) = self.saved.take() {
                 run.gaussian = saved.gaussian(&coordinates, self.is_diagonal, context.cpu.simd);
             }
-            let (out, scores, due, champion) = Default::default();
-            self.state = Some(State { coordinates, run, updates: 0, out, scores, due, champion });
+            let (out, scores, details, due, champion) = Default::default();
+            self.state =
+                Some(State { coordinates, run, updates: 0, out, scores, details, due, champion });
         }
         self.state.as_mut().expect("it has just been made")
     }
@@ -108,15 +110,18 @@ impl Ipop {
         let cubic = self.rule.cubic_cost() * run.gaussian.dimension() as f64;
         if is_slow(&run.gaussian, cubic + PRODUCTS_A_POINT * state.scores.len() as f64) {
             let mut next = run.clone();
-            Kernels::interruptible(context.cpu, |kernels| next.update(&state.scores, kernels))?;
+            Kernels::interruptible(context.cpu, |kernels| {
+                next.update(&state.scores, &state.details, kernels)
+            })?;
             *run = next;
         } else {
-            run.update(&state.scores, context.cpu.simd.into());
+            run.update(&state.scores, &state.details, context.cpu.simd.into());
         }
         run.draws.normals.clear();
         run.draws.steps.clear();
         run.injected.clear();
         state.scores.clear();
+        state.details.clear();
         (state.updates, state.due) = (state.updates + 1, None);
         if run.is_broken || self.growth > 0 && run.is_done {
             self.restart(Context { key, ..context });
@@ -215,6 +220,10 @@ impl Strategy<f64> for Ipop {
             (0..trials.len())
                 .for_each(|row| state.receive(trials.id(row), trials.point(row), context.space));
             state.out.retain(|asked| asked.untold > 0);
+        }
+        if !trials.details.is_empty() {
+            state.details.resize(state.scores.len(), None);
+            state.details.extend_from_slice(&trials.details);
         }
         state.scores.extend(&trials.population.scores);
         state.due = (state.scores.len() >= population).then_some(context.key);

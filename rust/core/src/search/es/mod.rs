@@ -6,6 +6,7 @@ mod categorical;
 mod cma;
 mod elitist;
 pub mod ipop;
+mod lagrangian;
 pub mod moments;
 mod xnes;
 
@@ -13,12 +14,14 @@ use std::cmp::Reverse;
 
 use categorical::Categorical;
 use fearless_simd::Level;
+use lagrangian::AugmentedLagrangian;
 use serde::{Deserialize, Serialize};
 
 use super::es::cma::Cma;
 use super::es::elitist::{GaussianAdaptation, OnePlusOne};
 use super::es::xnes::Xnes;
 use super::scheduler::BatchSolver;
+use crate::evaluation::SharedDetails;
 use crate::numeric::gaussian::{Draws, Gaussian};
 use crate::numeric::matrix::Kernels;
 use crate::numeric::random::Rng;
@@ -92,6 +95,7 @@ pub struct EvolutionStrategy {
     /// The distribution of the unordered variables, which come last among the axes.
     categorical: Categorical,
     rule: AnyRule,
+    lagrangian: AugmentedLagrangian,
     population: usize,
     /// The generation that the next scores belong to, and which of its rows were injected.
     draws: Draws,
@@ -108,6 +112,13 @@ pub struct EvolutionStrategy {
     /// Whether it has no more to gain, and whether it cannot even go on.
     is_done: bool,
     is_broken: bool,
+}
+
+/// The rows, best first.
+fn ranking(scores: &[Score]) -> Vec<u32> {
+    let mut ranked: Vec<_> = scores.iter().map(|score| Reverse(score.rank())).zip(0..).collect();
+    ranked.sort_unstable();
+    ranked.into_iter().map(|(_, row)| row).collect()
 }
 
 impl EvolutionStrategy {
@@ -133,6 +144,7 @@ impl EvolutionStrategy {
             gaussian: Gaussian::new(mean, scales, is_diagonal),
             categorical,
             rule,
+            lagrangian: AugmentedLagrangian::default(),
             population,
             draws: Draws::new(scales.len()),
             injected: Vec::new(),
@@ -174,21 +186,20 @@ impl EvolutionStrategy {
     }
 
     /// Learns from the scores of `draws`.
-    fn update(&mut self, scores: &[Score], kernels: Kernels) {
-        let mut ranked: Vec<_> =
-            scores.iter().map(|score| Reverse(score.rank())).zip(0..).collect();
-        ranked.sort_unstable();
-        let ranking: Vec<u32> = ranked.into_iter().map(|(_, row)| row).collect();
+    fn update(&mut self, scores: &[Score], details: &[SharedDetails], kernels: Kernels) {
+        let plain = ranking(scores);
+        let penalized = self.lagrangian.scores(scores, details).map(|scores| ranking(&scores));
+        let ranking = penalized.as_ref().unwrap_or(&plain);
         let Self { draws, injected, .. } = self;
-        let generation = Generation { draws, scores, ranking: &ranking, injected, kernels };
+        let generation = Generation { draws, scores, ranking, injected, kernels };
         self.rule.update(&mut self.gaussian, generation);
         if kernels.is_interrupted() {
             return;
         }
-        self.categorical.update(&ranking);
+        self.categorical.update(ranking);
         let is_due = self.gaussian.is_due();
         self.is_broken |= is_due && !self.gaussian.refactor(kernels);
-        let at = |rank: usize| scores[ranking[rank] as usize];
+        let at = |rank: usize| scores[plain[rank] as usize];
         self.track(at(0), at(scores.len() / 2));
         // The test for collapse reads every scale, so it is made only now and then.
         self.is_broken |= (is_due || self.stagnant % 8 == 7) && self.has_collapsed();
@@ -249,13 +260,19 @@ impl BatchSolver for EvolutionStrategy {
         self.categorical.write(index, &coordinates.axes()[ordered..], &mut position[ordered..]);
     }
 
-    fn absorb(&mut self, scores: &[Score], coordinates: &NormalizedCoordinates, level: Level) {
+    fn absorb(
+        &mut self,
+        scores: &[Score],
+        details: &[SharedDetails],
+        coordinates: &NormalizedCoordinates,
+        level: Level,
+    ) {
         let top = (0..scores.len()).max_by_key(|&row| scores[row]);
         if let Some(top) = top.filter(|&top| scores[top] > self.best) {
             let mut position = std::mem::take(&mut self.best_position);
             self.position(top, coordinates, &mut position);
             self.best_position = position;
         }
-        self.update(scores, level.into());
+        self.update(scores, details, level.into());
     }
 }

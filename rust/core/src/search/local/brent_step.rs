@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::loss;
 use crate::Score;
+use crate::evaluation::SharedDetails;
 use crate::numeric::random::{Draw, Rng};
 use crate::search::scheduler::BatchSolver;
 use crate::space::NormalizedCoordinates;
@@ -152,7 +153,13 @@ impl BatchSolver for BrentStep {
         }
     }
 
-    fn absorb(&mut self, scores: &[Score], _coordinates: &NormalizedCoordinates, _level: Level) {
+    fn absorb(
+        &mut self,
+        scores: &[Score],
+        _: &[SharedDetails],
+        _coordinates: &NormalizedCoordinates,
+        _level: Level,
+    ) {
         self.is_additive &= scores.iter().all(|&score| loss(score).is_finite());
         let Some(base_loss) = self.base_loss else {
             self.base_loss = Some(loss(scores[0]));

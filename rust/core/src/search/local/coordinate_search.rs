@@ -6,6 +6,7 @@ use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
 
 use crate::Score;
+use crate::evaluation::SharedDetails;
 use crate::numeric::random::Rng;
 use crate::search::scheduler::BatchSolver;
 use crate::space::{Kind, NormalizedCoordinates};
@@ -68,7 +69,13 @@ impl BatchSolver for CoordinateSearch {
         }
     }
 
-    fn absorb(&mut self, scores: &[Score], coordinates: &NormalizedCoordinates, _level: Level) {
+    fn absorb(
+        &mut self,
+        scores: &[Score],
+        _: &[SharedDetails],
+        coordinates: &NormalizedCoordinates,
+        _level: Level,
+    ) {
         let (Some(score), Some(&axis)) = (self.score, self.axes.last()) else {
             self.score = Some(scores[0]);
             return;

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::differences::{Differences, MULTIPLES};
 use super::{has_slowed, loss};
 use crate::Score;
+use crate::evaluation::SharedDetails;
 use crate::numeric::matrix::{add_scaled, dot};
 use crate::numeric::random::Rng;
 use crate::search::scheduler::BatchSolver;
@@ -298,7 +299,13 @@ impl BatchSolver for Lbfgs {
         }
     }
 
-    fn absorb(&mut self, scores: &[Score], coordinates: &NormalizedCoordinates, _level: Level) {
+    fn absorb(
+        &mut self,
+        scores: &[Score],
+        _: &[SharedDetails],
+        coordinates: &NormalizedCoordinates,
+        _level: Level,
+    ) {
         match std::mem::replace(&mut self.phase, Phase::Done) {
             Phase::Start if loss(scores[0]).is_finite() => {
                 self.loss = loss(scores[0]);

@@ -5,6 +5,8 @@ pub mod coordinate_search;
 mod differences;
 pub mod lbfgs;
 pub mod multistart;
+mod region;
+pub mod sqp;
 pub mod subspace;
 pub mod trust_region;
 

@@ -9,6 +9,7 @@ use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
 use super::loss;
+use crate::evaluation::SharedDetails;
 use crate::numeric::matrix::{add_scaled, dot};
 use crate::numeric::random::Rng;
 use crate::search::scheduler::BatchSolver;
@@ -207,7 +208,13 @@ impl BatchSolver for SubspaceDescent {
         coordinates.clamp(position);
     }
 
-    fn absorb(&mut self, scores: &[Score], coordinates: &NormalizedCoordinates, _: Level) {
+    fn absorb(
+        &mut self,
+        scores: &[Score],
+        _: &[SharedDetails],
+        coordinates: &NormalizedCoordinates,
+        _: Level,
+    ) {
         let losses = Vec::from_iter(scores.iter().map(|&score| loss(score)));
         if self.line.is_empty() {
             self.absorb_probes(&losses, coordinates.count_up_to(Kind::Real));

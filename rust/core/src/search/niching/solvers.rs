@@ -4,6 +4,7 @@ use fearless_simd::Level;
 use serde::{Deserialize, Serialize};
 
 use crate::Score;
+use crate::evaluation::SharedDetails;
 use crate::numeric::matrix::squared_distance;
 use crate::numeric::random::Rng;
 use crate::search::es::EvolutionStrategy;
@@ -92,7 +93,13 @@ impl BatchSolver for HillValleyTest {
         }
     }
 
-    fn absorb(&mut self, scores: &[Score], _: &NormalizedCoordinates, _: Level) {
+    fn absorb(
+        &mut self,
+        scores: &[Score],
+        _: &[SharedDetails],
+        _: &NormalizedCoordinates,
+        _: Level,
+    ) {
         let raised = Score { value: scores[0].value + self.slack, ..scores[0] };
         let own = self.solution.score;
         let is_valley = self.others.pop_if(|(other, _)| raised < own.min(other.score)).is_some();
@@ -135,13 +142,19 @@ impl BatchSolver for Deflation {
         self.climb.position(index, coordinates, position);
     }
 
-    fn absorb(&mut self, scores: &[Score], coordinates: &NormalizedCoordinates, level: Level) {
+    fn absorb(
+        &mut self,
+        scores: &[Score],
+        details: &[SharedDetails],
+        coordinates: &NormalizedCoordinates,
+        level: Level,
+    ) {
         let mut position = vec![0.0; coordinates.dimension()];
         let deflated = scores.iter().enumerate().map(|(index, &score)| {
             self.position(index, coordinates, &mut position);
             Score { value: (score.value - self.top) * self.weight(&position), ..score }
         });
         let deflated: Vec<_> = deflated.collect();
-        self.climb.absorb(&deflated, coordinates, level);
+        self.climb.absorb(&deflated, details, coordinates, level);
     }
 }

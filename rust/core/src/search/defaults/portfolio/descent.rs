@@ -9,6 +9,7 @@ use crate::search::es::EvolutionStrategy;
 use crate::search::local::brent_step::BrentStep;
 use crate::search::local::coordinate_search::CoordinateSearch;
 use crate::search::local::lbfgs::Lbfgs;
+use crate::search::local::sqp::Sqp;
 use crate::search::local::subspace::SubspaceDescent;
 use crate::search::local::trust_region::TrustRegion;
 use crate::search::scheduler::{BatchSolver, PolicyContext, Sample};
@@ -16,11 +17,18 @@ use crate::space::Kind;
 
 /// With more variables than this, a surrogate takes too long to fit and too many trials to learn.
 pub const MAX_FOR_SURROGATES: usize = 40;
+/// Constraints and residuals say so much more that their models serve this many variables, and are
+/// worth this many times the time.
+const MAX_FOR_OUTPUTS: usize = 300;
+const OUTPUT_WORTH: f64 = 15.0;
+/// The first step of a CMA-ES run that stands in for a descent, as a share of the range.
+const LOCAL_STEP: f64 = 0.03;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Solver {
     Sample(Sample),
     TrustRegion(Box<TrustRegion>),
+    Sqp(Box<Sqp>),
     Lbfgs(Box<Lbfgs>),
     Subspace(Box<SubspaceDescent>),
     BrentStep(Box<BrentStep>),
@@ -34,6 +42,7 @@ impl Solver {
         match self {
             Self::Sample(solver) => solver,
             Self::TrustRegion(solver) => solver.as_mut(),
+            Self::Sqp(solver) => solver.as_mut(),
             Self::Lbfgs(solver) => solver.as_mut(),
             Self::Subspace(solver) => solver.as_mut(),
             Self::BrentStep(solver) => solver.as_mut(),
@@ -47,6 +56,12 @@ impl Solver {
         Self::CoordinateSearch(
             CoordinateSearch::new(start, context.coordinates, context.rng).into(),
         )
+    }
+
+    fn local_cma(start: Vec<f64>, context: &PolicyContext) -> Self {
+        let population = EvolutionStrategy::usual_population(start.len());
+        let population = population.next_multiple_of(context.batch_size);
+        Self::Cma(EvolutionStrategy::cma(start, LOCAL_STEP, population, context.coordinates).into())
     }
 
     fn lbfgs(start: Vec<f64>, scales: Vec<f64>, context: &PolicyContext) -> Self {
@@ -72,8 +87,18 @@ impl Descents {
         let reals = context.coordinates.count_up_to(Kind::Real);
         let is_plain = scales.is_none();
         let scales = scales.unwrap_or_else(|| vec![1.0; start.len()]);
+        let ordered = context.coordinates.count_up_to(Kind::Ordered);
+        let is_constrained =
+            context.incumbent.details.as_ref().is_some_and(|it| it.constraints() > 0);
         match reals {
+            _ if context.has_details
+                && (1..=MAX_FOR_OUTPUTS).contains(&ordered)
+                && self.allowance > 0.0 =>
+            {
+                Solver::Sqp(Sqp::new(start, &scales, context).into())
+            }
             0 => Solver::coordinate_search(start, context),
+            _ if is_constrained => Solver::local_cma(start, context),
             _ if context.has_gradient => Solver::lbfgs(start, scales, context),
             ..=MAX_FOR_SURROGATES if self.allowance > 0.0 => {
                 Solver::TrustRegion(TrustRegion::new(start, &scales, context).into())
@@ -107,6 +132,10 @@ impl Descents {
                 }
                 own.cannot_reach(best)
             }
+            Solver::Sqp(own) => {
+                self.allowance -= std::mem::take(&mut own.cost) / OUTPUT_WORTH;
+                own.cannot_reach(best)
+            }
             Solver::Subspace(own) => {
                 own.noise = context.noise;
                 false
@@ -117,7 +146,13 @@ impl Descents {
             Solver::Evolution(own) => own.cannot_reach(best),
             Solver::BrentStep(_) | Solver::CoordinateSearch(_) => false,
         };
-        if spent > 0 && (is_patient || !trails) {
+        if spent > 0 && (is_patient && best.is_valid() || !trails) {
+            return true;
+        }
+        if let Solver::Sqp(own) = solver
+            && (own.is_blocked() || own.has_stalled() && is_patient)
+        {
+            *solver = Solver::local_cma(own.position().to_vec(), context);
             return true;
         }
         self.successor(solver, context).map(|next| *solver = next).is_some()
@@ -146,6 +181,7 @@ impl Descents {
                 return Some(self.start(own.position.clone(), None, context));
             }
             Solver::TrustRegion(own) => &own.centre,
+            Solver::Sqp(own) => own.position(),
             Solver::Lbfgs(own) => &own.position,
             Solver::Cma(own) => &own.best_position,
             Solver::Evolution(own) => own.members.points.row(0),

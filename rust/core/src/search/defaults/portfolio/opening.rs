@@ -4,6 +4,9 @@
 //! basin. Then Brent-STEP searches each axis globally, if the variables are separable; a long
 //! descent pauses for it. In a mixed space, Bayesian optimization goes first, as it changes every
 //! kind of variable. While all values are equal, the points are random.
+//!
+//! Once a trial has come with constraints or residuals, descents model those and move the integers
+//! too. Bayesian optimization is then left only the spaces with options.
 
 use serde::{Deserialize, Serialize};
 
@@ -15,11 +18,15 @@ use crate::search::bayesian::Bayesian;
 use crate::search::local::brent_step::BrentStep;
 use crate::search::local::trust_region::TrustRegion;
 use crate::search::scheduler::{PolicyContext, Sample};
+use crate::space::Kind;
 
 /// These are rules of thumb. Bayesian optimization gets this many points in a mixed space, and this
 /// many for each variable of a real one.
 const MIXED_PROPOSALS: usize = 300;
 const PROPOSALS_A_REAL: usize = 10;
+/// With constraints or residuals, it gets this many. Descents wait for so many for each variable.
+const OPTION_PROPOSALS: usize = 100;
+const DESCENT_WAIT: usize = 5;
 /// On reals, the Gaussian process keeps only the best of trials that lie this close together.
 const SEPARATION: f64 = 0.03;
 /// A descent from a later find starts on this share of the usual scale.
@@ -41,6 +48,7 @@ pub struct Opening {
     /// The best score at the end of the last descent, and whether one is under way.
     descended: Option<Score>,
     is_descending: bool,
+    has_details: bool,
     has_tried_scales: bool,
     has_searched_axes: bool,
     evaluations: usize,
@@ -99,11 +107,25 @@ impl Opening {
             false => (PROPOSALS_A_REAL * dimension, SEPARATION),
         };
         self.has_searched_axes = is_mixed;
-        if !is_mixed {
+        self.notice_details(context);
+        if !is_mixed || self.has_details && self.proposals_left == 0 {
             return Some(self.descend(descents, context));
         }
         let proposals = self.propose(context.width(), descents, context);
         proposals.or_else(|| Some(Solver::coordinate_search(context.best_position(), context)))
+    }
+
+    /// Changes the plan at the first constraints or residuals, and returns whether it did.
+    fn notice_details(&mut self, context: &PolicyContext) -> bool {
+        if self.has_details || !context.has_details {
+            return false;
+        }
+        let coordinates = context.coordinates;
+        let has_options = coordinates.count_up_to(Kind::Ordered) < coordinates.dimension();
+        self.proposals_left = self.proposals_left.min(usize::from(has_options) * OPTION_PROPOSALS);
+        (self.has_details, self.has_searched_axes) = (true, true);
+        (self.paused, self.descended) = (None, None);
+        true
     }
 
     pub fn propose(
@@ -137,6 +159,10 @@ impl Opening {
         descents: &mut Descents,
         context: &mut PolicyContext,
     ) -> bool {
+        if self.notice_details(context) && self.proposals_left == 0 {
+            *solver = self.descend(descents, context);
+            return true;
+        }
         match solver {
             Solver::TrustRegion(region) if goes_on => {
                 if !region.follow(context.incumbent) {
@@ -180,8 +206,12 @@ impl Opening {
         }
         let is_descent_due =
             self.paused.is_none() && self.descended.is_none_or(|end| has_gained(end, context));
-        if (context.coordinates.is_mixed() || !is_descent_due && !self.has_waited(context))
-            && let Some(proposals) = self.propose(context.width(), descents, context)
+        let is_early = self.evaluations < DESCENT_WAIT * context.coordinates.dimension();
+        let wants_proposals = match context.coordinates.is_mixed() {
+            true => !self.has_details || is_early || !is_descent_due,
+            false => !is_descent_due && !self.has_waited(context),
+        };
+        if wants_proposals && let Some(proposals) = self.propose(context.width(), descents, context)
         {
             return Some(proposals);
         }

@@ -11,6 +11,7 @@ use crate::search::allocator::Allocator;
 use crate::search::differential::DifferentialEvolution;
 use crate::search::es::EvolutionStrategy;
 use crate::search::scheduler::PolicyContext;
+use crate::space::Kind;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Restart {
@@ -39,6 +40,15 @@ const NARROW_SHARE: f64 = 0.1;
 const DESCENT_SHARE: f64 = 0.2;
 const KICK_SHARE: f64 = 0.05;
 const EVOLUTION_SHARE: f64 = 0.25;
+/// With constraints or residuals, a descent is so short that both kinds get these shares, and
+/// CMA-ES first has to save this many evaluations for each variable.
+const OUTPUT_DESCENT_SHARE: f64 = 1.5;
+const OUTPUT_KICK_SHARE: f64 = 1.0;
+const CMA_SAVINGS: usize = 20;
+/// There, this share of the kicks in a mixed space hold a discrete variable at a nearby value, and
+/// descend on this share of the usual scale.
+const HOLD_RATE: f64 = 0.8;
+const HOLD_SCALE: f64 = 0.3;
 /// A restart that really improves on the best halves all credit, and earns this much.
 const CREDIT_MEMORY: f64 = 0.5;
 const CREDIT: f64 = 0.25;
@@ -95,12 +105,18 @@ impl Restarts {
     ) -> Option<(Restart, Solver)> {
         let (best, coordinates) = (context.best_position(), context.coordinates);
         let rescale_share = RESCALE_SHARE / best.len() as f64;
-        let shares =
-            [rescale_share, WIDE_SHARE, EVOLUTION_SHARE, NARROW_SHARE, DESCENT_SHARE, KICK_SHARE];
+        let (descent, kick) = match context.has_details {
+            true => (OUTPUT_DESCENT_SHARE, OUTPUT_KICK_SHARE),
+            false => (DESCENT_SHARE, KICK_SHARE),
+        };
+        let shares = [rescale_share, WIDE_SHARE, EVOLUTION_SHARE, NARROW_SHARE, descent, kick];
         let allocator = self.allocator.get_or_insert_with(|| {
             // Differential evolution gives little until its end, so it has to save up for a run.
             let mut allocator = Allocator::new(&shares, CREDIT_MEMORY);
             allocator.charge(Evolution as usize, EVOLUTION_LENGTH * best.len());
+            for kind in [Wide, Narrow].into_iter().filter(|_| context.has_details) {
+                allocator.charge(kind as usize, CMA_SAVINGS * best.len());
+            }
             allocator
         });
         self.are_scales_open = scales::are_open(&best, coordinates);
@@ -118,6 +134,12 @@ impl Restarts {
                 descents.start(start, Some(scales), context)
             }
             Descent => descents.start(coordinates.random(MARGIN, context.rng), None, context),
+            Kick if context.has_details
+                && coordinates.is_mixed()
+                && context.rng.uniform() < HOLD_RATE =>
+            {
+                hold(best, descents, context)
+            }
             Kick => {
                 let (mut start, axis) = (best, context.rng.below(coordinates.dimension()));
                 start[axis] = coordinates.random(0.0, context.rng)[axis];
@@ -157,4 +179,21 @@ impl Restarts {
         let population = population.min((MAX_ENTRIES / coordinates.dimension()).max(usual));
         Solver::Cma(EvolutionStrategy::cma(mean, sigma, population, coordinates).into())
     }
+}
+
+/// A descent with one discrete variable held at another value. Under constraints such a change
+/// seldom pays until the other variables have followed it.
+fn hold(mut start: Vec<f64>, descents: &Descents, context: &mut PolicyContext) -> Solver {
+    let (reals, rng) = (context.coordinates.count_up_to(Kind::Real), &mut *context.rng);
+    let held = reals + rng.below(start.len() - reals);
+    let axis = &context.coordinates.axes()[held];
+    let jump = [-1.0, 1.0][rng.below(2)] / axis.unit;
+    let values = match axis.kind() {
+        Kind::Categorical => [0; 2].map(|_| axis.origin + rng.uniform()),
+        _ => [start[held] + jump, start[held] - jump],
+    };
+    let now = axis.snap(start[held]);
+    start[held] = values.map(|x| axis.snap(x)).into_iter().find(|&x| x != now).unwrap_or(now);
+    let scales = (0..start.len()).map(|i| if i == held { 0.0 } else { HOLD_SCALE }).collect();
+    descents.start(start, Some(scales), context)
 }

@@ -6,17 +6,16 @@
 //! hides the slopes. The constants here and in the submodules were tuned on
 //! `benches/tuning_families.py`.
 
-mod region;
 mod step;
 
 use fearless_simd::Level;
 use rand::seq::SliceRandom;
-use region::Region;
 use serde::{Deserialize, Serialize};
 use step::Forecast;
 
+use super::region::{Region, random_direction};
 use super::{has_slowed, loss};
-use crate::evaluation::Population;
+use crate::evaluation::{Population, SharedDetails};
 use crate::numeric::matrix::squared_distance;
 use crate::numeric::random::{Draw, Rng};
 use crate::search::scheduler::{BatchSolver, Incumbent, PolicyContext};
@@ -229,7 +228,7 @@ impl BatchSolver for TrustRegion {
         }
         self.probe(coordinates);
         while self.round.len() < self.width {
-            let direction = step::random_direction(self.region.dimension, rng);
+            let direction = random_direction(self.region.dimension, rng);
             self.push(&direction, coordinates);
         }
         self.round.len()
@@ -239,7 +238,13 @@ impl BatchSolver for TrustRegion {
         position.copy_from_slice(self.round.row(index));
     }
 
-    fn absorb(&mut self, scores: &[Score], _: &NormalizedCoordinates, _: Level) {
+    fn absorb(
+        &mut self,
+        scores: &[Score],
+        _: &[SharedDetails],
+        _: &NormalizedCoordinates,
+        _: Level,
+    ) {
         self.resize(self.score, scores);
         self.recent_gain *= 1.0 - self.fading();
         (self.rounds, self.idle) = (self.rounds + 1, self.idle + 1);

@@ -4,8 +4,9 @@ use faer::{Col, Mat, Side};
 use serde::{Deserialize, Serialize};
 
 use super::{TrustRegion, USUAL_DIMENSION};
-use crate::numeric::random::{Draw, Rng};
+use crate::numeric::random::Rng;
 use crate::numeric::subproblem::Subproblem;
+use crate::search::local::region::random_direction;
 use crate::space::NormalizedCoordinates;
 use crate::surrogates::{Design, Quadratic, losses};
 
@@ -53,11 +54,6 @@ pub struct Forecast {
     pub centre_gap: f64,
     /// How much the surrogate varies over the region, as a multiple of the noise.
     pub signal: f64,
-}
-
-pub fn random_direction(dimension: usize, rng: &mut Rng) -> Col<f64> {
-    let direction = Col::from_fn(dimension, |_| rng.normal());
-    &direction / direction.norm_l2()
 }
 
 impl TrustRegion {
@@ -121,8 +117,9 @@ impl TrustRegion {
         let covariance = basis.transpose() * &model.gradient_covariance * basis;
         let doubt = (covariance.diagonal().column_vector().sum().max(0.0) / n as f64).sqrt();
         let convex = Vec::from_iter(curvatures.iter().map(|&h| h.max(-CONCAVE_SHARE * h)));
-        let (normals, limits) = self.region.walls(&self.centre, coordinates);
-        let problem = Subproblem { gradient: &gradient, curvatures: &convex, normals, limits };
+        let mut problem = Subproblem::new(n);
+        (problem.gradient, problem.curvatures) = (gradient.iter().copied().collect(), convex);
+        self.region.add_walls(&self.centre, coordinates, &mut problem);
         let gain = |z: &Col<f64>| {
             -(0..n).map(|i| z[i] * (gradient[i] + curvatures[i] * z[i] / 2.0)).sum::<f64>()
         };

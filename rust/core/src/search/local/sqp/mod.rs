@@ -1,0 +1,356 @@
+//! Sequential quadratic programming in a trust region, for trials with constraints or residuals.
+//!
+//! It fits a quadratic to each output of the nearest trials (`model.rs`). A round tries the best
+//! point of those models within the region (`step.rs`) or, while they are too uncertain, points
+//! that improve them (`geometry.rs`). A merit function weighs value against violation, and decides
+//! where the centre goes and how the region changes. Integers move with the reals until the region
+//! is too small for them, and options stay fixed.
+//!
+//! The constants here and in the submodules were tuned on `benches/constrained_tuning.py`.
+
+mod geometry;
+mod merit;
+mod model;
+mod step;
+
+use faer::Col;
+use fearless_simd::Level;
+use merit::{Merit, Trial};
+use serde::{Deserialize, Serialize};
+
+use super::region::Region;
+use super::{has_slowed, loss};
+use crate::evaluation::SharedDetails;
+use crate::numeric::random::Rng;
+use crate::search::scheduler::{BatchSolver, PolicyContext};
+use crate::space::{Kind, NormalizedCoordinates};
+use crate::surrogates::Assumptions;
+use crate::{Points, Score};
+
+/// The first radius, as a share of a bounded axis, and of an unbounded one's starting range.
+const BOUNDED_RADIUS: f64 = 0.3;
+const UNBOUNDED_RADIUS: f64 = 0.2;
+/// The first variances of `Assumptions`.
+const FIRST_REMAINDER: f64 = 0.1;
+const FIRST_MISFIT: f64 = 0.01;
+const FIRST_DIAGONAL: f64 = 3.0;
+/// A round has at most this many points.
+const MAX_WIDTH: usize = 256;
+/// A step is good or poor by the share of its predicted gain that comes true. It is exact if that
+/// share is this close to 1. A trial is an outlier if it loses this many times what the merit was
+/// expected to vary by.
+const GOOD: f64 = 0.6;
+const POOR: f64 = 0.05;
+const EXACT: f64 = 0.05;
+const OUTLIER: f64 = 300.0;
+/// The next radius is the step's length times the factor of its kind. A short step counts as being
+/// as long as the length of its kind.
+const EXACT_FACTOR: f64 = 3.5;
+const GOOD_FACTOR: f64 = 2.0;
+const GOOD_LENGTH: f64 = 0.15;
+const FAIR_FACTOR: f64 = 1.1;
+const FAIR_LENGTH: f64 = 0.5;
+const POOR_FACTOR: f64 = 0.65;
+const POOR_LENGTH: f64 = 0.5;
+/// The factors on the radius after an outlier or a failure, and where the models see no gain.
+const OUTLIER_FACTOR: f64 = 0.35;
+const NULL_FACTOR: f64 = 0.1;
+/// The search has converged once the models have seen no gain this many times in a row.
+const MAX_NULL_STEPS: usize = 4;
+/// A step is forgiven this many standard deviations of the noise.
+const NOISE_SLACK: f64 = 2.0;
+/// An integer is fixed once the region reaches less than this far along it.
+const MIN_INTEGER_REACH: f64 = 0.5;
+/// A point whose objective is missing is moved into the constraints this many times at most.
+const MAX_REPAIRS: usize = 6;
+/// Each of these is a number of evaluations for each variable, plus two. The search gives up after
+/// so many with no gain, so many failures, or so many in all. Gains count as recent for the last.
+const IDLE_A_VARIABLE: f64 = 6.0;
+const BLOCKED_A_VARIABLE: f64 = 4.0;
+const MAX_A_VARIABLE: f64 = 300.0;
+const RECENT_A_VARIABLE: f64 = 2.0;
+/// A search that leaves this share of its violation's penalty to gain is stuck outside.
+const STUCK_SHARE: f64 = 0.1;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Sqp {
+    centre: Trial,
+    /// The centre is among them.
+    trials: Vec<Trial>,
+    region: Region,
+    /// The last Hessian of the Lagrangian, which is about diagonal in local coordinates.
+    curvatures: Vec<f64>,
+    /// What the models assume of the objective or its residuals, and of the constraints.
+    assumed: [Assumptions; 2],
+    merit: Merit,
+    /// The user's gradient of the loss at the centre.
+    gradient: Option<Vec<f64>>,
+    round: Points<f64>,
+    /// It is there if the round's first point is a step.
+    forecast: Option<Forecast>,
+    /// The last round's trials that lack a value because they break a constraint, and how often
+    /// they have been repaired. Once there has been one, all points keep to the constraints.
+    lacking: Vec<Trial>,
+    repairs: usize,
+    keeps_feasible: bool,
+    width: usize,
+    was_poor: bool,
+    counts: Counts,
+    /// The losses and violations of the centres that no other beats in both. The merit changes from
+    /// round to round, so only a new one of these is sure to be a gain.
+    front: Vec<(f64, f64)>,
+    /// A fading sum of the gains in merit.
+    recent_gain: f64,
+    /// The estimated seconds of its fits, until the policy takes them.
+    pub cost: f64,
+}
+
+/// What the models expect of a step.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Forecast {
+    gain: f64,
+    length: f64,
+    noise: f64,
+}
+
+/// Evaluations, but for the last.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Counts {
+    spent: f64,
+    since_gain: f64,
+    since_step: usize,
+    /// Those that failed, or broke a constraint that has no model.
+    blocked: f64,
+    null_steps: usize,
+}
+
+impl Sqp {
+    /// `scales` multiply the usual first radii. A variable with a scale of 0 stays fixed.
+    pub fn new(start: Vec<f64>, scales: &[f64], context: &PolicyContext) -> Self {
+        let coordinates = context.coordinates;
+        let axes = &coordinates.axes()[..coordinates.count_up_to(Kind::Ordered)];
+        let radii = Vec::from_iter(axes.iter().zip(scales).map(|(axis, scale)| {
+            let usual = if axis.is_bounded() { BOUNDED_RADIUS } else { UNBOUNDED_RADIUS };
+            let least = if axis.kind() == Kind::Real { 0.0 } else { axis.unit.recip() };
+            Some((usual * scale).max(least)).filter(|&radius| radius > 0.0).unwrap_or(1.0)
+        }));
+        let mut region = Region::new(&radii);
+        (0..axes.len()).filter(|&i| scales[i] == 0.0).for_each(|i| region.fix(i));
+        let equalities = coordinates.linear.iter().filter(|constraint| constraint.is_equality());
+        equalities.for_each(|equality| region.flatten(&equality.coefficients));
+        Self {
+            round: Points::new(start.len()),
+            centre: Trial { position: context.allowed(start), ..Trial::default() },
+            trials: Vec::new(),
+            curvatures: vec![0.0; region.dimension],
+            region,
+            assumed: [Assumptions::rough(FIRST_REMAINDER, FIRST_MISFIT, FIRST_DIAGONAL); 2],
+            merit: Merit::default(),
+            gradient: None,
+            forecast: None,
+            lacking: Vec::new(),
+            repairs: 0,
+            keeps_feasible: false,
+            width: context.width().min(MAX_WIDTH),
+            was_poor: false,
+            counts: Counts::default(),
+            front: Vec::new(),
+            recent_gain: 0.0,
+            cost: 0.0,
+        }
+    }
+
+    pub fn position(&self) -> &[f64] {
+        &self.centre.position
+    }
+
+    /// Whether the search has slowed too much to be expected to reach `incumbent`.
+    pub fn cannot_reach(&self, incumbent: Score) -> bool {
+        let (own, penalty) = (-self.merit.of(&self.centre).value, self.merit.penalty(&self.centre));
+        let goal = loss(incumbent).min(own - STUCK_SHARE * penalty);
+        let is_lost = incumbent.is_valid() && self.merit.of(&self.centre).violation > 0.0;
+        self.has_spent(self.counts.spent, 1.0 + RECENT_A_VARIABLE)
+            && (is_lost || has_slowed(self.recent_gain, own, Score::new(-goal)))
+    }
+
+    /// Whether failures, or constraints that say only pass or fail, keep stopping its steps.
+    pub fn is_blocked(&self) -> bool {
+        self.has_spent(self.counts.blocked, BLOCKED_A_VARIABLE)
+    }
+
+    /// Whether its models have long failed to predict a gain, as at a kink.
+    pub fn has_stalled(&self) -> bool {
+        self.has_spent(self.counts.since_gain, IDLE_A_VARIABLE)
+            || self.has_spent(self.counts.spent, MAX_A_VARIABLE)
+    }
+
+    fn has_spent(&self, evaluations: f64, a_variable: f64) -> bool {
+        evaluations > a_variable * (self.region.dimension + 2) as f64
+    }
+
+    /// Adds the point at a step from the centre to the round.
+    fn push(&mut self, step: &Col<f64>, coordinates: &NormalizedCoordinates) {
+        let (mut position, offset) = (self.centre.position.clone(), self.region.offset(step));
+        for ((x, offset), axis) in position.iter_mut().zip(offset.iter()).zip(coordinates.axes()) {
+            *x = axis.snap(*x + offset);
+        }
+        self.round.push(&position);
+    }
+
+    /// The integers that the region still spans.
+    fn free_integers(&self, coordinates: &NormalizedCoordinates) -> Vec<(usize, f64)> {
+        let reals = coordinates.count_up_to(Kind::Real);
+        self.region.reaches().enumerate().skip(reals).filter(|(_, reach)| *reach > 0.0).collect()
+    }
+
+    /// Scales the region, and fixes the integers that it no longer reaches.
+    fn resize(&mut self, factor: f64, coordinates: &NormalizedCoordinates) {
+        self.region.scale(factor);
+        self.merit.rate *= factor;
+        self.assumed.iter_mut().for_each(|assumed| assumed.rescale(factor));
+        for (i, reach) in self.free_integers(coordinates) {
+            if reach * coordinates.axes()[i].unit < MIN_INTEGER_REACH {
+                self.region.fix(i);
+                self.trials.retain(|trial| trial.position[i] == self.centre.position[i]);
+                self.curvatures = vec![0.0; self.region.dimension];
+                (self.counts.since_step, self.counts.since_gain) = (0, 0.0);
+            }
+        }
+    }
+
+    /// Whether a trial is so much worse than the models allow that it would only mislead them.
+    fn is_outlier(&self, trial: &Trial) -> bool {
+        let loss = self.merit.of(&self.centre).value - self.merit.of(trial).value;
+        self.merit.variation > 0.0
+            && trial.loss().is_some()
+            && self.centre.loss().is_some()
+            && loss > OUTLIER * self.merit.variation
+    }
+
+    /// The factor on the radius after a step.
+    fn judge(&mut self, trial: &Trial, Forecast { gain, length, noise }: Forecast) -> f64 {
+        let (before, after) = (self.merit.of(&self.centre), self.merit.of(trial));
+        let slack = NOISE_SLACK * noise;
+        let ratio = match after.violation.total_cmp(&before.violation) {
+            _ if self.merit.is_above_ceiling(trial) => 0.0,
+            std::cmp::Ordering::Equal => (after.value - before.value + slack) / (gain + slack),
+            order => f64::from(order.is_lt()) * GOOD,
+        };
+        self.was_poor = ratio <= POOR || ratio.is_nan();
+        let length = length.min(1.0);
+        match ratio {
+            _ if (ratio - 1.0).abs() < EXACT => EXACT_FACTOR * length.max(GOOD_LENGTH),
+            _ if ratio > GOOD => GOOD_FACTOR * length.max(GOOD_LENGTH),
+            _ if ratio > POOR => FAIR_FACTOR * length.max(FAIR_LENGTH),
+            _ if self.is_outlier(trial) => OUTLIER_FACTOR * length.max(POOR_LENGTH),
+            _ => POOR_FACTOR * length.max(POOR_LENGTH),
+        }
+    }
+
+    /// Goes back inside a constraint that has turned out to say only pass or fail.
+    fn retreat(&mut self) {
+        let own = self.merit.of(&self.centre).violation;
+        let inside =
+            self.trials.iter().filter(|trial| own > 0.0 && self.merit.of(trial).violation == 0.0);
+        if let Some(best) = inside.max_by_key(|trial| self.merit.of(trial)) {
+            (self.centre, self.gradient) = (best.clone(), None);
+        }
+    }
+
+    /// Adds a trial, which becomes the centre if its merit is higher, or at most `slack` lower.
+    fn offer(&mut self, trial: Trial, slack: f64) {
+        let (before, after) = (self.merit.of(&self.centre), self.merit.of(&trial));
+        let is_better = Score { value: after.value + slack, ..after } > before;
+        if self.trials.is_empty() || is_better && !self.merit.is_above_ceiling(&trial) {
+            let gain = Some(after.value - before.value).filter(|gain| gain.is_finite());
+            self.recent_gain += gain.unwrap_or(0.0).max(0.0);
+            let (loss, violation) = (trial.loss().unwrap_or(f64::MAX), trial.score.violation);
+            if self.front.iter().all(|old| loss < old.0 || violation < old.1) {
+                self.front.retain(|old| old.0 < loss || old.1 < violation);
+                self.front.push((loss, violation));
+                self.counts.since_gain = 0.0;
+            }
+            (self.centre, self.gradient) = (trial.clone(), None);
+        }
+        self.trials.push(trial);
+    }
+}
+
+impl BatchSolver for Sqp {
+    fn plan(&mut self, coordinates: &NormalizedCoordinates, _: Level, rng: &mut Rng) -> usize {
+        self.round.truncate(0);
+        if self.trials.is_empty() {
+            self.round.push(&self.centre.position);
+            self.probe(coordinates, rng);
+        }
+        while self.round.is_empty()
+            && self.region.dimension > 0
+            && self.counts.null_steps < MAX_NULL_STEPS
+            && !(self.has_stalled() || self.is_blocked())
+            && self.fill_round(coordinates, rng).is_some()
+        {
+            if self.round.is_empty() {
+                let has_integers = !self.free_integers(coordinates).is_empty();
+                self.counts.null_steps += usize::from(!has_integers);
+                self.resize(if has_integers { POOR_FACTOR } else { NULL_FACTOR }, coordinates);
+            }
+        }
+        self.round.len()
+    }
+
+    fn position(&self, index: usize, _: &NormalizedCoordinates, position: &mut [f64]) {
+        position.copy_from_slice(self.round.row(index));
+    }
+
+    fn absorb(
+        &mut self,
+        scores: &[Score],
+        details: &[SharedDetails],
+        coordinates: &NormalizedCoordinates,
+        _: Level,
+    ) {
+        let spent = scores.len().div_ceil(self.width.isqrt()) as f64;
+        let horizon = RECENT_A_VARIABLE * (self.region.dimension + 2) as f64;
+        self.recent_gain *= 1.0 - (spent / horizon).min(0.5);
+        self.counts.spent += spent;
+        self.counts.since_gain += spent;
+        let (mut factor, mut forecast) = (None, self.forecast.take());
+        self.lacking.clear();
+        for (row, &score) in scores.iter().enumerate() {
+            let (position, details) = (self.round.row(row).to_vec(), details.get(row).cloned());
+            let (trial, forecast) =
+                (Trial { position, score, details: details.flatten() }, forecast.take());
+            let is_lacking = self.centre.loss().is_some() && self.merit.can_repair(&trial);
+            let is_blocked =
+                self.merit.of(&trial).violation > self.merit.of(&self.centre).violation;
+            let mut is_useful = self.trials.iter().all(|known| known.position != trial.position);
+            is_useful &= !self.is_outlier(&trial);
+            self.keeps_feasible |= is_lacking;
+            if is_lacking && is_useful && self.repairs < MAX_REPAIRS {
+                self.forecast = self.forecast.or(forecast);
+                self.lacking.push(trial.clone());
+            } else if let Some(forecast) = forecast {
+                factor = Some(self.judge(&trial, forecast));
+                self.counts.blocked += f64::from(is_blocked);
+            } else if !is_useful || trial.details.is_none() || is_blocked && trial.loss().is_none()
+            {
+                factor = factor.or(Some(POOR_FACTOR));
+            }
+            if is_useful {
+                let slack = forecast.map_or(0.0, |it| NOISE_SLACK * it.noise);
+                self.offer(trial, if self.was_poor { 0.0 } else { slack });
+            }
+        }
+        self.retreat();
+        self.repairs = if self.lacking.is_empty() { 0 } else { self.repairs + 1 };
+        self.resize(factor.unwrap_or(1.0), coordinates);
+    }
+
+    fn wants_gradient(&self) -> Option<&[f64]> {
+        (self.gradient.is_none() && self.centre.loss().is_some()).then_some(&self.centre.position)
+    }
+
+    fn absorb_gradient(&mut self, gradient: &[f64], _: &NormalizedCoordinates) {
+        self.gradient = Some(gradient.iter().map(|slope| -slope).collect());
+    }
+}

@@ -1,0 +1,213 @@
+//! The step: the best point of the models within the region.
+//!
+//! A first move lowers the violation, and a second the Lagrangian without losing that (Byrd and
+//! Omojokun). Both are then solved again with each output's curvature along the step taken as
+//! known, so that the step follows a curved boundary or valley.
+
+use faer::linalg::solvers::Solve;
+use faer::{Col, Mat, Side};
+
+use super::merit::Merit;
+use super::model::{Model, Prediction};
+use crate::numeric::subproblem::Subproblem;
+
+/// The move that lowers the violation takes this share of the radius at most.
+const NORMAL_SHARE: f64 = 0.8;
+/// A constraint that is further than this many radii inside its boundary is left out.
+const MAX_DISTANCE: f64 = 6.0;
+/// The step takes a negative curvature as a positive one of this share of its size.
+const CONCAVE_SHARE: f64 = 0.1;
+/// It is corrected this many times for curvature, or until it moves by less than this share.
+const CORRECTIONS: usize = 2;
+const SETTLED: f64 = 0.01;
+/// It keeps this many standard deviations of the models' error inside each inequality, so that
+/// it is often feasible. That may cost this share of the change in the loss.
+const MARGIN: f64 = 1.0;
+const MARGIN_SHARE: f64 = 0.2;
+/// The merit's rate is at least these multiples of the multipliers' norm, of the gradient's, and
+/// of the loss that the step pays for each unit of violation that it removes.
+const MULTIPLIER_RATE: f64 = 1.5;
+const GRADIENT_RATE: f64 = 0.1;
+const PRICE_RATE: f64 = 2.0;
+/// It keeps this share of the last round's, or the centre could go round in circles.
+const RATE_MEMORY: f64 = 0.5;
+/// Rounding an integer may make a step this long.
+const MAX_LENGTH: f64 = 3.0;
+
+/// A step, with the change in the loss and the violation that the models predict there.
+#[derive(Clone)]
+pub struct Step {
+    pub offset: Col<f64>,
+    loss: f64,
+    violation: f64,
+}
+
+pub struct Stepper<'a> {
+    pub model: &'a Model,
+    pub merit: &'a mut Merit,
+    problem: Subproblem,
+    restoration: Subproblem,
+    /// The limits of the half-spaces that always hold, which come first.
+    pub walls: Vec<f64>,
+    /// Each of the others is one side of a constraint of the model.
+    sides: Vec<(usize, f64)>,
+    /// The projection onto the directions that leave the first step's active constraints alone.
+    pub tangent: Mat<f64>,
+}
+
+impl<'a> Stepper<'a> {
+    pub fn new(model: &'a Model, merit: &'a mut Merit, mut problem: Subproblem) -> Self {
+        let (walls, mut sides) = (problem.limits.clone(), Vec::new());
+        for (j, constraint) in model.constraints.iter().enumerate() {
+            let weight = merit.weights[constraint.index];
+            if weight > 0.0 && (constraint.is_equality || weight * constraint.value > -MAX_DISTANCE)
+            {
+                for &side in &[1.0, -1.0][..1 + usize::from(constraint.is_equality)] {
+                    problem.add(model.jacobian.col(j).iter().map(|entry| side * entry), 0.0);
+                    sides.push((j, side));
+                }
+            }
+        }
+        problem.curvatures = model.curvatures.iter().map(|&h| h.max(-CONCAVE_SHARE * h)).collect();
+        let (restoration, tangent) = (problem.softened(walls.len()), Mat::new());
+        Self { model, merit, problem, restoration, walls, sides, tangent }
+    }
+
+    /// The half-spaces' limits once each constraint is raised by `shifts`.
+    fn limits(&self, shifts: &Col<f64>) -> Vec<f64> {
+        let limit = |&(j, side): &(usize, f64)| {
+            let constraint = self.model.constraints[j];
+            let clearance = if constraint.is_equality { 0.0 } else { self.merit.clearance };
+            -side * (constraint.value + shifts[j]) * self.merit.weights[constraint.index]
+                - clearance
+        };
+        self.walls.iter().copied().chain(self.sides.iter().map(limit)).collect()
+    }
+
+    /// The violation once each constraint has changed by `changes`.
+    fn violation(&self, changes: &Col<f64>) -> f64 {
+        let both = self.model.constraints.iter().zip(changes.iter());
+        let modelled = both.filter(|(it, _)| self.merit.weights[it.index] > 0.0);
+        let distances = modelled
+            .map(|(it, change)| self.merit.distance(it.index, it.value + change, it.is_equality));
+        distances.map(|distance| distance * distance).sum::<f64>().sqrt()
+    }
+
+    /// Both moves, for linear constraints.
+    fn solve(&mut self, shifts: &Col<f64>, gradient: &Col<f64>, mut radius: f64) -> Col<f64> {
+        let gradient = &self.model.gradient + &self.model.stiffening + gradient;
+        self.problem.gradient = gradient.iter().copied().collect();
+        self.problem.limits = self.limits(shifts);
+        if self.problem.limits.iter().any(|&limit| limit < 0.0) {
+            self.restoration.limits.clone_from(&self.problem.limits);
+            let normal = self.restoration.solve(NORMAL_SHARE * radius);
+            self.problem.admit(&normal);
+            radius = radius.max(normal.norm_l2() / NORMAL_SHARE.sqrt());
+        }
+        self.problem.solve(radius)
+    }
+
+    /// Estimates the multipliers by least squares, on the constraints that a step has made active.
+    fn estimate_multipliers(&mut self, step: &Col<f64>) {
+        let (active, normals) = self.problem.active();
+        let mut products = normals.transpose() * &normals;
+        (0..active.len()).for_each(|k| products[(k, k)] += 1e-10);
+        self.merit.multipliers.fill(0.0);
+        self.tangent = Mat::identity(step.nrows(), step.nrows());
+        let Ok(factor) = products.llt(Side::Lower) else { return };
+        let inverse = factor.solve(normals.transpose());
+        let forces = &inverse * (&self.model.gradient + &self.model.hessian * step);
+        self.tangent -= &normals * inverse;
+        for (&k, force) in active.iter().zip(forces.iter()) {
+            if let Some(&(j, side)) = k.checked_sub(self.walls.len()).map(|k| &self.sides[k]) {
+                let constraint = self.model.constraints[j];
+                let force = if constraint.is_equality { -force } else { (-force).max(0.0) };
+                self.merit.multipliers[constraint.index] +=
+                    side * force * self.merit.weights[constraint.index];
+            }
+        }
+    }
+
+    /// How far inside each inequality a step should stay, if it changes the loss by `change`.
+    fn margins(&self, step: &Col<f64>, change: f64) -> Col<f64> {
+        let (mut margins, mut cost) = (self.model.doubts(step), 0.0);
+        for (margin, constraint) in margins.iter_mut().zip(&self.model.constraints) {
+            *margin *= if constraint.is_equality { 0.0 } else { MARGIN };
+            cost += *margin * self.merit.multipliers[constraint.index];
+        }
+        margins * (MARGIN_SHARE * change.abs() / cost).min(1.0)
+    }
+
+    /// The step for linear constraints, and then its corrections.
+    fn candidates(&mut self, radius: f64) -> Vec<Step> {
+        let (n, count) = self.model.jacobian.shape();
+        let mut offset = self.solve(&Col::zeros(count), &Col::zeros(n), radius);
+        if self.tangent.nrows() == 0 {
+            self.estimate_multipliers(&offset);
+        }
+        let (mut steps, mut margins) = (Vec::<Step>::new(), None);
+        loop {
+            let Prediction { loss, bends, gradient } = self.model.predict(&offset);
+            let shifts = bends + &*margins.get_or_insert_with(|| self.margins(&offset, loss));
+            let violation = self.violation(&(self.model.jacobian.transpose() * &offset + &shifts));
+            let moved = |last: &Step| (&last.offset - &offset).norm_l2() / offset.norm_l2();
+            let is_last =
+                steps.len() == CORRECTIONS || steps.last().is_some_and(|it| moved(it) < SETTLED);
+            steps.push(Step { offset, loss, violation });
+            if is_last {
+                return steps;
+            }
+            offset = self.solve(&shifts, &gradient, radius);
+        }
+    }
+
+    /// The predicted gain in merit.
+    pub fn gain(&self, step: &Step) -> f64 {
+        let now = self.violation(&Col::zeros(self.model.constraints.len()));
+        let gain = self.merit.rate * (now - step.violation) - step.loss;
+        if step.offset.norm_l2() <= MAX_LENGTH && !gain.is_nan() { gain } else { f64::NEG_INFINITY }
+    }
+
+    fn best(&self, steps: Vec<Step>) -> Option<Step> {
+        steps.into_iter().max_by(|a, b| self.gain(a).total_cmp(&self.gain(b)))
+    }
+
+    /// The first step of a round, which also sets the merit's multipliers and its rate.
+    pub fn first(&mut self) -> Option<Step> {
+        let steps = self.candidates(1.0);
+        let Merit { multipliers, weights, .. } = &*self.merit;
+        let forces = multipliers.iter().zip(weights).filter(|it| *it.1 > 0.0).map(|(a, b)| a / b);
+        let (force, slope) = (Col::from_iter(forces).norm_l2(), self.model.gradient.norm_l2());
+        let now = self.violation(&Col::zeros(self.model.constraints.len()));
+        let least = steps.iter().min_by(|a, b| a.violation.total_cmp(&b.violation))?;
+        let removed = Some(now - least.violation).filter(|&removed| removed > 0.01 * now.min(1.0));
+        let price = removed.map_or(0.0, |removed| least.loss / removed);
+        let rate = (MULTIPLIER_RATE * force).max(GRADIENT_RATE * slope).max(PRICE_RATE * price);
+        self.merit.rate =
+            if rate.is_normal() { rate.max(RATE_MEMORY * self.merit.rate) } else { 1.0 };
+        self.merit.variation = slope + self.model.hessian.norm_l2() + rate;
+        self.best(steps)
+    }
+
+    pub fn within(&mut self, radius: f64) -> Option<Step> {
+        let steps = self.candidates(radius);
+        self.best(steps)
+    }
+
+    /// The point within the walls that is nearest to `target`.
+    pub fn confine(&mut self, target: &Col<f64>) -> Col<f64> {
+        let limits = self.walls.iter().copied().chain(self.sides.iter().map(|_| f64::INFINITY));
+        let mut problem = self.restoration.hardened(limits.collect());
+        problem.project(target)
+    }
+
+    /// The same within the constraints too, once each is raised by `errors`.
+    pub fn project(&mut self, target: &Col<f64>, errors: &Col<f64>) -> Col<f64> {
+        let (mut point, errors) = (target.clone(), errors + self.margins(target, f64::INFINITY));
+        for _ in 0..=CORRECTIONS {
+            let limits = self.limits(&(self.model.predict(&point).bends + &errors));
+            point = self.restoration.hardened(limits).project(target);
+        }
+        point
+    }
+}
