@@ -7,10 +7,9 @@ from pathlib import Path
 
 import constrained_harness as solvers
 import joblib
-import numpy as np
 import pytest
 from constrained_families import FAMILIES, design
-from harness import geometric_mean, in_parallel
+from harness import in_parallel
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 BUDGETS = {"engineering": 10_000, "CEC 2006": 10_000, "bbob-constrained": 3000, "integers": 100_000}

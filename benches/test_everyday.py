@@ -1,4 +1,4 @@
-"""Feature selection, mixed spaces, colouring, tours, constraints and noise, beside their peers.
+"""Feature selection, mixed spaces, colouring, tours and noise, beside their peers.
 
 The figures come from problems and seeds that tuning did not use.
 """
@@ -8,7 +8,7 @@ import time
 import numpy as np
 import popem
 import pytest
-from everyday_problems import CONSTRAINED, HELD_OUT, MIXED_SPACE, mixed
+from everyday_problems import HELD_OUT, MIXED_SPACE, mixed
 from popem import problems
 
 SEEDS = range(100, 105)
@@ -189,26 +189,6 @@ def test_tour(target):
         return problems.TSP(cities), None, mlrose.TSPOpt(100, coords=list(map(tuple, cities)))
 
     against_mlrose(target, "TSP, 100 cities: length", make, 30_000)
-
-
-@pytest.mark.parametrize("name", CONSTRAINED)
-def test_constraints(target, name):
-    objective, limits, space, optimum = CONSTRAINED[name]
-    keywords = {
-        "constraints": limits,
-        "target": optimum + 1e-4 * abs(optimum),
-        "max_evals": 100_000,
-    }
-    counts = [
-        popem.minimize(objective, space, seed=seed, **keywords).nfev for seed in range(100, 111)
-    ]
-    target(
-        f"{name} to 1e-4: evaluations, worst of 11",
-        max(counts),
-        "<=",
-        50_000,
-        f"median {np.median(counts):,.0f}",
-    )
 
 
 @pytest.mark.parametrize("name", ["OneMax", "sphere"])

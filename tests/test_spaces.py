@@ -117,7 +117,7 @@ def test_the_default_exhausts_a_small_space(space, size, rng):
         (lambda: popem.Subset(5, min_size=3, max_size=2), "max_size must be at least 3"),
         (
             lambda: popem.minimize(np.sum, popem.Reals(1), constraints={"type": "ineq"}),
-            "opposite sign",
+            "a function as 'fun'",
         ),
         (
             lambda: popem.minimize(np.sum, popem.Reals(1), constraints=lambda x: x[0] > 1),
@@ -180,7 +180,7 @@ def test_the_classic_constrained_optima(name):
         objective,
         space,
         constraints=limits,
-        max_evals=50_000,
+        max_evals=1000,
         target=optimum + 1e-4 * abs(optimum),
         seed=0,
     )

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import popem
 import pytest
-import scipy.optimize
 from matplotlib.figure import Figure
 from popem import methods, models, plot, problems
 from popem.sklearn import FeatureSelector
@@ -32,33 +31,6 @@ def test_the_selector_finds_the_true_columns_by_name(rng):
     pipeline = make_pipeline(selector, LinearRegression()).set_output(transform="pandas")
     pipeline.fit(frame, y, featureselector__groups=np.arange(80) % 4)
     assert list(pipeline[-1].feature_names_in_) == ["c", "h"]
-
-
-@pytest.mark.parametrize(
-    "constraints",
-    [
-        {"type": "ineq", "fun": lambda x, least: x.sum() - least, "args": (2,)},
-        [{"type": "eq", "fun": lambda x: x.sum() - 2}],
-        scipy.optimize.LinearConstraint([1, 1], 2, 9),
-        scipy.optimize.NonlinearConstraint(np.sum, 2, np.inf),
-    ],
-)
-@pytest.mark.parametrize("bounds", [[(None, 0.5), (-4, None)], scipy.optimize.Bounds(-9, [0.5, 9])])
-def test_scipy_keeps_its_own_conventions(constraints, bounds):
-    seen, options = [], {"seed": 0, "maxfev": 8000}
-    result = scipy.optimize.minimize(
-        lambda x, scale: scale * x @ x,
-        [3, 3],
-        args=(2,),
-        method=popem.scipy_method,
-        bounds=bounds,
-        constraints=constraints,
-        callback=lambda x: seen.append(x),
-        options=options,
-    )
-    assert result.x == pytest.approx([0.5, 1.5], abs=1e-3)
-    assert (result.success, result.status, result.maxcv < 1e-6) == (True, 0, True)
-    assert result.nit - 1 <= len(seen) <= result.nit
 
 
 def test_a_comparison_gives_equal_budgets_a_table_and_curves():

@@ -115,6 +115,10 @@ impl PolicyContext<'_> {
         self.room.max(self.batch_size)
     }
 
+    pub fn is_constrained(&self) -> bool {
+        self.incumbent.details.as_ref().is_some_and(|details| details.constraints() > 0)
+    }
+
     /// Where a position is really evaluated, once the space has rounded and projected it.
     pub fn allowed(&self, position: Vec<f64>) -> Vec<f64> {
         if self.coordinates.linear.is_empty() && !self.coordinates.is_mixed() {

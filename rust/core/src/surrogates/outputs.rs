@@ -8,7 +8,7 @@ use crate::numeric::random::Rng;
 
 /// Until there are spare points to measure it by, an output's curvature is taken to be this share
 /// of its gradient.
-const FIRST_CURVATURE: f64 = 0.3;
+const FIRST_CURVATURE: f64 = 0.093;
 
 pub struct OutputModels {
     design: Design,

@@ -6,15 +6,14 @@ mod categorical;
 mod cma;
 mod elitist;
 pub mod ipop;
-mod lagrangian;
 pub mod moments;
+mod penalty;
 mod xnes;
 
 use std::cmp::Reverse;
 
 use categorical::Categorical;
 use fearless_simd::Level;
-use lagrangian::AugmentedLagrangian;
 use serde::{Deserialize, Serialize};
 
 use super::es::cma::Cma;
@@ -95,7 +94,6 @@ pub struct EvolutionStrategy {
     /// The distribution of the unordered variables, which come last among the axes.
     categorical: Categorical,
     rule: AnyRule,
-    lagrangian: AugmentedLagrangian,
     population: usize,
     /// The generation that the next scores belong to, and which of its rows were injected.
     draws: Draws,
@@ -144,7 +142,6 @@ impl EvolutionStrategy {
             gaussian: Gaussian::new(mean, scales, is_diagonal),
             categorical,
             rule,
-            lagrangian: AugmentedLagrangian::default(),
             population,
             draws: Draws::new(scales.len()),
             injected: Vec::new(),
@@ -188,7 +185,7 @@ impl EvolutionStrategy {
     /// Learns from the scores of `draws`.
     fn update(&mut self, scores: &[Score], details: &[SharedDetails], kernels: Kernels) {
         let plain = ranking(scores);
-        let penalized = self.lagrangian.scores(scores, details).map(|scores| ranking(&scores));
+        let penalized = penalty::penalized(scores, details).map(|scores| ranking(&scores));
         let ranking = penalized.as_ref().unwrap_or(&plain);
         let Self { draws, injected, .. } = self;
         let generation = Generation { draws, scores, ranking, injected, kernels };

@@ -3,7 +3,8 @@
 //! Each epoch samples the box more finely. A good sample that shares a hill with no better one
 //! nearby seeds a climb (hill-valley clustering, after Maree and others). The climb's result enters
 //! the elite archive, unless its hill already has a better elite. Further climbs start from the
-//! elites, and each kind of start gets more evaluations as it finds optima.
+//! elites, and each kind of start gets more evaluations as it finds optima. Under constraints, a
+//! descent on their models finishes each climb.
 //!
 //! Here and in the submodules, distances are in normalized coordinates. Apart from limits on memory
 //! and rounding, the constants come from tuning `find_optima` on the CEC 2013 niching suite.
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use solvers::{Deflation, HillValleyTest, Solution, nearest, solutions};
 
 use super::es::EvolutionStrategy;
+use super::local::sqp::{self, Sqp};
 use super::scheduler::{BatchSolver, PolicyContext, RestartPolicy, Sample};
 use crate::search::allocator::Allocator;
 use crate::{Score, packed};
@@ -55,6 +57,10 @@ const USER_STEP: f64 = 0.01;
 const HOP_STEP: f64 = 0.03;
 const MIN_STEP: f64 = 1e-9;
 const MAX_STEP: f64 = 0.1;
+/// These are rules of thumb. A descent after a climb starts on this share of its usual scale. Optima
+/// count as equal within this many times what the tolerance on equalities is worth.
+const POLISH_SCALE: f64 = 0.01;
+const LEEWAYS: f64 = 2.5;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Niching {
@@ -90,6 +96,8 @@ struct State {
     valley: Option<f64>,
     /// How much values differ for no reason, as with jitter, if a climb has stalled on that.
     roughness: f64,
+    /// The same for the tolerance on equalities.
+    leeway: f64,
     /// The lowest value among the optima that a checkpoint's record gave.
     recalled: Option<f64>,
 }
@@ -130,6 +138,8 @@ enum Stage {
     Hopping(Sample),
     Deflating(Box<Deflation>),
     Climbing(Box<EvolutionStrategy>),
+    /// Descends from a climb's result, whose values had this spread.
+    Polishing(Box<Sqp>, Solution, f64),
     /// Tests whether a climb's result is on a new hill. It lists the elites tested so far.
     Comparing(HillValleyTest, Vec<Solution>),
 }
@@ -149,6 +159,7 @@ impl Niching {
         let tolerance = self
             .tolerance
             .unwrap_or((TOLERANCE * self.value_range(best)).max(self.state.roughness));
+        let tolerance = tolerance + self.state.leeway;
         let value = best.value - tolerance - OPTIMUM_ROUNDING * best.value.abs().min(f64::MAX);
         // Recalled optima count until the samples have given a scale to judge them by.
         let recalled = self.state.recalled.filter(|_| self.state.median.is_none());
@@ -168,6 +179,10 @@ impl Niching {
         let slack = (VALLEY_SHARE * self.value_range(best)).min(local).max(self.state.roughness);
         let rounding = VALLEY_ROUNDING * best.value.abs().min(f64::MAX);
         HillValleyTest::new(solution, self.segments(others, least), slack + rounding)
+    }
+
+    fn comparing(&self, result: Solution, spread: f64, best: Score) -> Stage {
+        Stage::Comparing(self.test(result, Vec::new(), Some(spread), best), Vec::new())
     }
 
     /// Gives each neighbour the number of test points that its distance calls for.
@@ -254,6 +269,7 @@ impl RestartPolicy for Niching {
             Stage::Deflating(deflation) => deflation.as_mut(),
             Stage::Screening(test, _) | Stage::Comparing(test, _) => test,
             Stage::Climbing(climb) => climb.as_mut(),
+            Stage::Polishing(descent, ..) => descent.as_mut(),
         }
     }
 
@@ -274,8 +290,28 @@ impl RestartPolicy for Niching {
                     self.state.roughness = spread;
                 }
                 let result = Solution { position: climb.best_position.clone(), score: climb.best };
-                let test = self.test(result, Vec::new(), Some(climb.spread), best);
-                Stage::Comparing(test, Vec::new())
+                if context.is_constrained() && dimension <= sqp::MAX_VARIABLES {
+                    let descent =
+                        Sqp::new(result.position.clone(), &vec![POLISH_SCALE; dimension], context);
+                    Stage::Polishing(descent.into(), result, climb.spread)
+                } else {
+                    self.comparing(result, climb.spread, best)
+                }
+            }
+            Stage::Polishing(descent, result, spread)
+                if spent == 0 || descent.cannot_reach(self.threshold(best)) =>
+            {
+                let (score, leeway) = (descent.score(), LEEWAYS * descent.leeway());
+                let raised = Score { value: score.value + leeway, ..score };
+                if raised >= best && spent == 0 && leeway.is_finite() {
+                    self.state.leeway = leeway;
+                }
+                let polished = Solution { position: descent.position().to_vec(), score };
+                self.comparing(
+                    if raised >= result.score { polished } else { result.clone() },
+                    *spread,
+                    best,
+                )
             }
             Stage::Deflating(deflation) if spent == 0 || deflation.is_over() => {
                 let (position, run) = (deflation.climb.best_position.clone(), &deflation.climb);

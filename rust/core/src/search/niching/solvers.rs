@@ -13,6 +13,9 @@ use crate::space::NormalizedCoordinates;
 
 /// A test's first point lies this far along its segment: near the middle, but off any lattice.
 const FIRST_TEST_POINT: f64 = 0.47;
+/// The line between two points on a curved boundary may leave the feasible region. That is no valley
+/// if the line is shorter than this, by a rule of thumb.
+const MAX_CHORD: f64 = 3e-3;
 /// Deflation ends when every standard deviation is below this.
 const FINAL_SCALE: f64 = 0.003;
 /// This is added to a squared distance, so that the deflation weight is finite at a known optimum.
@@ -97,12 +100,17 @@ impl BatchSolver for HillValleyTest {
         &mut self,
         scores: &[Score],
         _: &[SharedDetails],
-        _: &NormalizedCoordinates,
+        coordinates: &NormalizedCoordinates,
         _: Level,
     ) {
         let raised = Score { value: scores[0].value + self.slack, ..scores[0] };
         let own = self.solution.score;
-        let is_valley = self.others.pop_if(|(other, _)| raised < own.min(other.score)).is_some();
+        let is_chord = |other: &Solution| {
+            let distance = squared_distance(&other.position, &self.solution.position).sqrt();
+            raised.violation > 0.0 && distance < MAX_CHORD * coordinates.telling_share()
+        };
+        let is_apart = |other: &Solution| raised < own.min(other.score) && !is_chord(other);
+        let is_valley = self.others.pop_if(|(other, _)| is_apart(other)).is_some();
         if is_valley && scores[0].is_valid() && scores[0].value.is_finite() {
             self.floor = Some(scores[0].value.min(self.floor.unwrap_or(f64::MAX)));
         }

@@ -9,7 +9,7 @@ use crate::search::es::EvolutionStrategy;
 use crate::search::local::brent_step::BrentStep;
 use crate::search::local::coordinate_search::CoordinateSearch;
 use crate::search::local::lbfgs::Lbfgs;
-use crate::search::local::sqp::Sqp;
+use crate::search::local::sqp::{self, Sqp};
 use crate::search::local::subspace::SubspaceDescent;
 use crate::search::local::trust_region::TrustRegion;
 use crate::search::scheduler::{BatchSolver, PolicyContext, Sample};
@@ -17,9 +17,7 @@ use crate::space::Kind;
 
 /// With more variables than this, a surrogate takes too long to fit and too many trials to learn.
 pub const MAX_FOR_SURROGATES: usize = 40;
-/// Constraints and residuals say so much more that their models serve this many variables, and are
-/// worth this many times the time.
-const MAX_FOR_OUTPUTS: usize = 300;
+/// Constraints and residuals say so much more that their models are worth this many times the time.
 const OUTPUT_WORTH: f64 = 15.0;
 /// The first step of a CMA-ES run that stands in for a descent, as a share of the range.
 const LOCAL_STEP: f64 = 0.03;
@@ -88,17 +86,15 @@ impl Descents {
         let is_plain = scales.is_none();
         let scales = scales.unwrap_or_else(|| vec![1.0; start.len()]);
         let ordered = context.coordinates.count_up_to(Kind::Ordered);
-        let is_constrained =
-            context.incumbent.details.as_ref().is_some_and(|it| it.constraints() > 0);
         match reals {
             _ if context.has_details
-                && (1..=MAX_FOR_OUTPUTS).contains(&ordered)
+                && (1..=sqp::MAX_VARIABLES).contains(&ordered)
                 && self.allowance > 0.0 =>
             {
                 Solver::Sqp(Sqp::new(start, &scales, context).into())
             }
             0 => Solver::coordinate_search(start, context),
-            _ if is_constrained => Solver::local_cma(start, context),
+            _ if context.is_constrained() => Solver::local_cma(start, context),
             _ if context.has_gradient => Solver::lbfgs(start, scales, context),
             ..=MAX_FOR_SURROGATES if self.allowance > 0.0 => {
                 Solver::TrustRegion(TrustRegion::new(start, &scales, context).into())

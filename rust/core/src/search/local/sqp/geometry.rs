@@ -12,17 +12,17 @@ use crate::search::local::region::random_direction;
 use crate::space::NormalizedCoordinates;
 
 /// The lengths of the first probes, and of later points that improve the models.
-const PROBE: f64 = 0.3;
-const GEOMETRY_STEP: f64 = 0.4;
+const PROBE: f64 = 0.056;
+const GEOMETRY_STEP: f64 = 0.32;
 /// After a poor step, or in place of a shorter one than this, the models are improved if their
 /// doubt exceeds this share of the predicted gain. After any other step it takes the last share.
-const SHORT_STEP: f64 = 0.3;
-const MAX_DOUBT: f64 = 0.3;
-const MAX_USUAL_DOUBT: f64 = 3.0;
+const SHORT_STEP: f64 = 0.058;
+const MAX_DOUBT: f64 = 9.7;
+const MAX_USUAL_DOUBT: f64 = 63.0;
 /// The doubt is that along the step, and over this length along the active boundaries.
-const DOUBT_LENGTH: f64 = 0.3;
+const DOUBT_LENGTH: f64 = 0.029;
 /// A step that promises this share of a sum of squares is always tried.
-const PROMISING: f64 = 0.5;
+const PROMISING: f64 = 0.28;
 /// A relative variance above this means that no trial has measured the slope.
 const UNMEASURED: f64 = 1e7;
 /// A round that improves the models has a point for this many variables, as a fit takes long.
@@ -41,14 +41,14 @@ const FAILURE_SHARE: f64 = 0.5;
 const FAILURE_RANGE: f64 = 4.0;
 /// Each round moves the region's shape this share of the way, in logarithms, to one in which the
 /// outputs bend equally along all axes. There is a rate for a loss, and one for residuals.
-const SHAPE_RATE: f64 = 0.1;
-const RESIDUAL_SHAPE_RATE: f64 = 0.15;
+const SHAPE_RATE: f64 = 0.064;
+const RESIDUAL_SHAPE_RATE: f64 = 0.18;
 /// A curvature counts as at least this share of the largest, and this share of the gradient.
-const CURVATURE_FLOOR: f64 = 0.003;
-const GRADIENT_FLOOR: f64 = 0.1;
+const CURVATURE_FLOOR: f64 = 0.0012;
+const GRADIENT_FLOOR: f64 = 0.16;
 /// The residuals' bend counts as at least these shares of their slope, and of their mean slope.
-const SLOPE_FLOOR: f64 = 0.1;
-const MEAN_SLOPE_FLOOR: f64 = 0.01;
+const SLOPE_FLOOR: f64 = 0.064;
+const MEAN_SLOPE_FLOOR: f64 = 0.0088;
 
 /// The direction of the largest variance, roughly, which is then taken out of the covariance.
 fn least_known(covariance: &mut Mat<f64>, rng: &mut Rng) -> Col<f64> {

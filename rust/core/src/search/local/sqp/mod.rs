@@ -20,45 +20,47 @@ use serde::{Deserialize, Serialize};
 
 use super::region::Region;
 use super::{has_slowed, loss};
-use crate::evaluation::SharedDetails;
+use crate::evaluation::{EQUALITY_TOLERANCE, SharedDetails};
 use crate::numeric::random::Rng;
 use crate::search::scheduler::{BatchSolver, PolicyContext};
 use crate::space::{Kind, NormalizedCoordinates};
 use crate::surrogates::Assumptions;
 use crate::{Points, Score};
 
+/// With more variables than this, a step takes too long.
+pub const MAX_VARIABLES: usize = 300;
 /// The first radius, as a share of a bounded axis, and of an unbounded one's starting range.
-const BOUNDED_RADIUS: f64 = 0.3;
-const UNBOUNDED_RADIUS: f64 = 0.2;
+const BOUNDED_RADIUS: f64 = 0.37;
+const UNBOUNDED_RADIUS: f64 = 0.47;
 /// The first variances of `Assumptions`.
-const FIRST_REMAINDER: f64 = 0.1;
-const FIRST_MISFIT: f64 = 0.01;
-const FIRST_DIAGONAL: f64 = 3.0;
+const FIRST_REMAINDER: f64 = 0.072;
+const FIRST_MISFIT: f64 = 0.00055;
+const FIRST_DIAGONAL: f64 = 100.0;
 /// A round has at most this many points.
 const MAX_WIDTH: usize = 256;
 /// A step is good or poor by the share of its predicted gain that comes true. It is exact if that
 /// share is this close to 1. A trial is an outlier if it loses this many times what the merit was
 /// expected to vary by.
-const GOOD: f64 = 0.6;
-const POOR: f64 = 0.05;
-const EXACT: f64 = 0.05;
-const OUTLIER: f64 = 300.0;
+const GOOD: f64 = 0.58;
+const POOR: f64 = 0.042;
+const EXACT: f64 = 0.013;
+const OUTLIER: f64 = 77.0;
 /// The next radius is the step's length times the factor of its kind. A short step counts as being
 /// as long as the length of its kind.
 const EXACT_FACTOR: f64 = 3.5;
-const GOOD_FACTOR: f64 = 2.0;
+const GOOD_FACTOR: f64 = 1.9;
 const GOOD_LENGTH: f64 = 0.15;
-const FAIR_FACTOR: f64 = 1.1;
-const FAIR_LENGTH: f64 = 0.5;
-const POOR_FACTOR: f64 = 0.65;
+const FAIR_FACTOR: f64 = 1.5;
+const FAIR_LENGTH: f64 = 0.43;
+const POOR_FACTOR: f64 = 0.81;
 const POOR_LENGTH: f64 = 0.5;
 /// The factors on the radius after an outlier or a failure, and where the models see no gain.
-const OUTLIER_FACTOR: f64 = 0.35;
+const OUTLIER_FACTOR: f64 = 0.33;
 const NULL_FACTOR: f64 = 0.1;
 /// The search has converged once the models have seen no gain this many times in a row.
 const MAX_NULL_STEPS: usize = 4;
 /// A step is forgiven this many standard deviations of the noise.
-const NOISE_SLACK: f64 = 2.0;
+const NOISE_SLACK: f64 = 0.14;
 /// An integer is fixed once the region reaches less than this far along it.
 const MIN_INTEGER_REACH: f64 = 0.5;
 /// A point whose objective is missing is moved into the constraints this many times at most.
@@ -68,7 +70,7 @@ const MAX_REPAIRS: usize = 6;
 const IDLE_A_VARIABLE: f64 = 6.0;
 const BLOCKED_A_VARIABLE: f64 = 4.0;
 const MAX_A_VARIABLE: f64 = 300.0;
-const RECENT_A_VARIABLE: f64 = 2.0;
+const RECENT_A_VARIABLE: f64 = 0.99;
 /// A search that leaves this share of its violation's penalty to gain is stuck outside.
 const STUCK_SHARE: f64 = 0.1;
 
@@ -162,6 +164,17 @@ impl Sqp {
 
     pub fn position(&self) -> &[f64] {
         &self.centre.position
+    }
+
+    pub fn score(&self) -> Score {
+        self.centre.score
+    }
+
+    /// How much of the value a point could gain from the tolerance on equalities.
+    pub fn leeway(&self) -> f64 {
+        let inequalities = self.centre.details.as_ref().map_or(0, |it| it.inequalities.len());
+        EQUALITY_TOLERANCE
+            * self.merit.multipliers.iter().skip(inequalities).map(|it| it.abs()).sum::<f64>()
     }
 
     /// Whether the search has slowed too much to be expected to reach `incumbent`.

@@ -13,8 +13,8 @@ use crate::surrogates::{Design, OutputModels};
 
 /// A fit takes this many trials for each term of a full quadratic, and a few more. To keep it fast
 /// it takes no more than the third number, or so many for each variable if that is more.
-const TRIALS_A_TERM: f64 = 1.1;
-const SPARE_TRIALS: usize = 3;
+const TRIALS_A_TERM: f64 = 0.92;
+const SPARE_TRIALS: usize = 4;
 const MAX_TRIALS: usize = 48;
 const TRIALS_A_VARIABLE: f64 = 2.5;
 /// Trials further than this in squared local distance would overflow the fit.
@@ -25,7 +25,7 @@ const POOR_VARIATIONS: usize = 2;
 /// Residuals are compressed if there are more than this many for each trial.
 const RESIDUALS_A_TRIAL: usize = 3;
 /// A constraint matters to the choice of assumptions within about this many radii.
-const NEAR: f64 = 1.0;
+const NEAR: f64 = 1.1;
 /// A gradient below this share of its constraint's value is rounding.
 const ROUNDING: f64 = 1e-13;
 /// The residuals' own curvature counts as far as they remain after a step with this damping, as a

@@ -12,25 +12,25 @@ use super::model::{Model, Prediction};
 use crate::numeric::subproblem::Subproblem;
 
 /// The move that lowers the violation takes this share of the radius at most.
-const NORMAL_SHARE: f64 = 0.8;
+const NORMAL_SHARE: f64 = 0.77;
 /// A constraint that is further than this many radii inside its boundary is left out.
 const MAX_DISTANCE: f64 = 6.0;
 /// The step takes a negative curvature as a positive one of this share of its size.
-const CONCAVE_SHARE: f64 = 0.1;
+const CONCAVE_SHARE: f64 = 0.12;
 /// It is corrected this many times for curvature, or until it moves by less than this share.
 const CORRECTIONS: usize = 2;
 const SETTLED: f64 = 0.01;
 /// It keeps this many standard deviations of the models' error inside each inequality, so that
 /// it is often feasible. That may cost this share of the change in the loss.
-const MARGIN: f64 = 1.0;
-const MARGIN_SHARE: f64 = 0.2;
+const MARGIN: f64 = 1.3;
+const MARGIN_SHARE: f64 = 0.096;
 /// The merit's rate is at least these multiples of the multipliers' norm, of the gradient's, and
 /// of the loss that the step pays for each unit of violation that it removes.
-const MULTIPLIER_RATE: f64 = 1.5;
-const GRADIENT_RATE: f64 = 0.1;
+const MULTIPLIER_RATE: f64 = 1.1;
+const GRADIENT_RATE: f64 = 0.053;
 const PRICE_RATE: f64 = 2.0;
 /// It keeps this share of the last round's, or the centre could go round in circles.
-const RATE_MEMORY: f64 = 0.5;
+const RATE_MEMORY: f64 = 0.64;
 /// Rounding an integer may make a step this long.
 const MAX_LENGTH: f64 = 3.0;
 
