@@ -7,7 +7,7 @@ mod quadratic;
 mod warping;
 
 pub use gaussian_process::Kernel;
-pub use outputs::OutputModels;
+pub use outputs::{OutputModels, Smoother};
 pub use quadratic::{Assumptions, Design, Quadratic};
 pub use warping::Warping;
 

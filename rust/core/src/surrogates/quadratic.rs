@@ -6,7 +6,7 @@
 //! interpolates exact values nearby, averages rough ones, and discounts distant ones.
 
 use faer::linalg::solvers::{DenseSolveCore, Llt, Solve};
-use faer::{Col, Mat, Side};
+use faer::{Col, Mat, MatRef, Row, Side};
 use serde::{Deserialize, Serialize};
 
 use super::Warping;
@@ -40,7 +40,7 @@ const VARIATIONS: usize = 4;
 const VARIANCE_SPREAD: f64 = 0.9;
 
 /// What the model assumes of the data. Variances are relative to that of the Hessian's change.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Assumptions {
     /// The noise adapts only once repeats have shown some. Ripples would pass for it, and the
     /// search would stop short of their floor.
@@ -52,7 +52,7 @@ pub struct Assumptions {
     misfit: f64,
     misfit_power: f64,
     /// That of each variable's own curvature. It is large where the variables hardly interact.
-    pub(super) diagonal: f64,
+    diagonal: f64,
     pub warping: Warping,
 }
 
@@ -71,9 +71,8 @@ impl Default for Assumptions {
 }
 
 impl Assumptions {
-    /// Those of a run whose noise adapts from the start, with the first variances given.
-    pub fn rough(remainder: f64, misfit: f64, diagonal: f64) -> Self {
-        Self { is_noisy: true, remainder, misfit, diagonal, ..Self::default() }
+    pub fn new(remainder: f64, misfit: f64, diagonal: f64) -> Self {
+        Self { remainder, misfit, diagonal, ..Self::default() }
     }
 
     /// Keeps their meaning when the unit of distance is multiplied by `factor`.
@@ -96,7 +95,12 @@ impl Assumptions {
         self.noise + self.misfit * distance.powf(self.misfit_power)
     }
 
-    pub(super) fn varied(mut self, rng: &mut Rng) -> Self {
+    /// The likelihood is flat while the noise is far too small, so small steps would not find it.
+    pub(super) fn with_other_noise(self, rng: &mut Rng) -> Self {
+        Self { noise: 10.0 * LEAST_NOISE.powf(rng.uniform().powi(2)), ..self }
+    }
+
+    fn varied(mut self, rng: &mut Rng) -> Self {
         let factor = (VARIANCE_SPREAD * rng.normal()).exp();
         let scale =
             |variance: &mut f64| *variance = (*variance * factor).clamp(VARIANCES[0], VARIANCES[1]);
@@ -113,8 +117,7 @@ impl Assumptions {
                 self.warping = [self.warping, Warping::IDENTITY][rng.below(2)];
             }
             6 => scale(&mut self.noise),
-            // The likelihood is flat while the noise is far too small, so steps would not find it.
-            _ => self.noise = 10.0 * LEAST_NOISE.powf(rng.uniform().powi(2)),
+            _ => return self.with_other_noise(rng),
         }
         self
     }
@@ -308,21 +311,22 @@ impl Design {
         Mat::from_fn(n, n, |i, j| spread[(i, j)] - f64::from(i == j) * self.weights[i])
     }
 
-    /// The covariances of a new point's higher terms with those of each point and with themselves,
-    /// and its term of the previous Hessian.
+    /// For each column of points, the covariances of its higher terms with those of the design's
+    /// points, and its term of the previous Hessian.
     pub(super) fn covariances(
         &self,
-        point: &Col<f64>,
+        points: MatRef<f64>,
         assumed: Assumptions,
-    ) -> (Col<f64>, f64, f64) {
-        let mut squares = &self.to_variables * point;
-        squares.iter_mut().for_each(|x| *x *= *x);
-        let (products, square_products) = (&self.weighted * point, &self.squares * &squares);
-        let with = |k: usize| assumed.covariance(products[k], square_products[k]);
-        let distance = point.iter().zip(self.weights.iter()).map(|(z, w)| w * z * z).sum();
-        let own = assumed.covariance(distance, squares.squared_norm_l2()) + assumed.error(distance);
-        let previous = point.iter().zip(&self.curvatures).map(|(z, h)| h * z * z).sum();
-        (Col::from_fn(products.nrows(), with), own, previous)
+    ) -> (Mat<f64>, Row<f64>) {
+        let mut squares = &self.to_variables * points;
+        faer::zip!(&mut squares).for_each(|faer::unzip!(x)| *x *= *x);
+        let mut covariances = &self.weighted * points;
+        faer::zip!(&mut covariances, &(&self.squares * squares)).for_each(
+            |faer::unzip!(product, squares)| *product = assumed.covariance(*product, *squares),
+        );
+        let previous =
+            |k: usize| points.col(k).iter().zip(&self.curvatures).map(|(z, h)| h * z * z).sum();
+        (covariances, Row::from_fn(points.ncols(), previous))
     }
 
     /// The variance of the prediction at a point.
@@ -332,9 +336,13 @@ impl Design {
         regression: &Regression,
         assumed: Assumptions,
     ) -> f64 {
-        let (mut covariances, own, previous) = self.covariances(point, assumed);
-        covariances += &self.weighted * point + Col::<f64>::ones(covariances.nrows());
-        let own = own + 1.0 + point.transpose() * (self.weights.as_diagonal() * point);
+        let (covariances, previous) = self.covariances(point.as_mat(), assumed);
+        let (mut covariances, previous) =
+            (covariances.col(0) + &self.weighted * point, previous[0]);
+        covariances.iter_mut().for_each(|covariance| *covariance += 1.0);
+        let distance = point.iter().zip(self.weights.iter()).map(|(z, w)| w * z * z).sum();
+        let squares = (&self.to_variables * point).iter().map(|x| x.powi(4)).sum();
+        let own = 1.0 + distance + assumed.covariance(distance, squares) + assumed.error(distance);
         regression.covariance.L().solve_lower_triangular_in_place(covariances.as_mat_mut());
         let terms = Col::from_iter(point.iter().copied().chain([previous, 1.0]));
         let mut unexplained = terms - regression.terms.transpose() * &covariances;

@@ -3,7 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::scales;
+use super::{has_gained, scales};
+use crate::Score;
 use crate::search::differential::DifferentialEvolution;
 use crate::search::es::EvolutionStrategy;
 use crate::search::local::brent_step::BrentStep;
@@ -107,12 +108,13 @@ impl Descents {
     }
 
     /// Looks at a solver after a round, and puts any that follows it in its place. Returns whether
-    /// the job goes on. A patient job is not given up for trailing the incumbent.
+    /// the job goes on. A patient job is not given up for trailing the incumbent, and
+    /// `to_beat` was the best score when it began.
     pub fn review(
         &mut self,
         solver: &mut Solver,
         spent: usize,
-        is_patient: bool,
+        (is_patient, to_beat): (bool, Score),
         context: &mut PolicyContext,
     ) -> bool {
         let best = context.incumbent.score;
@@ -131,6 +133,7 @@ impl Descents {
             Solver::Sqp(own) => {
                 self.allowance -= std::mem::take(&mut own.cost) / OUTPUT_WORTH;
                 own.cannot_reach(best)
+                    || own.is_near(context.incumbent) && !has_gained(to_beat, context)
             }
             Solver::Subspace(own) => {
                 own.noise = context.noise;

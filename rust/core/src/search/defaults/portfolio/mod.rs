@@ -83,7 +83,7 @@ impl RestartPolicy for Portfolio {
         if let Solver::Sample(sample) = solver {
             opening.withdraw(sample);
         }
-        let goes_on = descents.review(solver, spent, role == Role::Lead, context);
+        let goes_on = descents.review(solver, spent, (role == Role::Lead, job.to_beat), context);
         match role {
             Role::Lead => opening.review(solver, goes_on, descents, context),
             Role::Side => goes_on,

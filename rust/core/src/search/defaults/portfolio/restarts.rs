@@ -44,7 +44,7 @@ const EVOLUTION_SHARE: f64 = 0.25;
 /// CMA-ES first has to save this many evaluations for each variable.
 const OUTPUT_DESCENT_SHARE: f64 = 1.5;
 const OUTPUT_KICK_SHARE: f64 = 1.0;
-const CMA_SAVINGS: usize = 20;
+const CMA_SAVINGS: usize = 60;
 /// There, this share of the kicks in a mixed space hold a discrete variable at a nearby value, and
 /// descend on this share of the usual scale.
 const HOLD_RATE: f64 = 0.8;

@@ -2,8 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::model::Constraint;
 use crate::Score;
-use crate::evaluation::{Details, SharedDetails};
+use crate::evaluation::{Details, EQUALITY_TOLERANCE, SharedDetails};
+
+/// A gradient below this share of its constraint's value is rounding.
+const ROUNDING: f64 = 1e-13;
+/// An equality that stays within this share of its tolerance all over the region needs no model.
+const MOOT_SHARE: f64 = 1e-3;
+/// A constraint's ceiling is this many times its size and its slope when it is first modelled.
+const CEILING: f64 = 1.5;
+/// A point keeps this share of its coordinates' size away from an inequality's boundary.
+const CLEARANCE: f64 = 1e-14;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Trial {
@@ -31,7 +41,7 @@ pub struct Merit {
     pub rate: f64,
     /// The most by which the centre may break each constraint. Near a pole, a vast violation is
     /// only a short distance, and the rate alone would let the centre go there.
-    pub ceilings: Vec<f64>,
+    ceilings: Vec<f64>,
     /// An inequality has to hold by this distance, so that rounding cannot break it.
     pub clearance: f64,
     /// About how much the merit varies over the region.
@@ -39,6 +49,35 @@ pub struct Merit {
 }
 
 impl Merit {
+    /// Takes the slopes of those of `count` constraints that have a model. `remoteness` is the
+    /// largest of the centre's coordinates, in radii.
+    pub fn weigh<'a>(
+        &mut self,
+        count: usize,
+        slopes: impl Iterator<Item = (&'a Constraint, f64)>,
+        remoteness: f64,
+    ) {
+        (self.weights, self.clearance) = (vec![0.0; count], CLEARANCE * remoteness);
+        self.multipliers.resize(count, 0.0);
+        self.ceilings.resize(count, f64::INFINITY);
+        for (&Constraint { index, value, is_equality }, slope) in slopes {
+            let is_moot = is_equality && value.abs() + slope < MOOT_SHARE * EQUALITY_TOLERANCE;
+            if slope.is_normal() && slope > ROUNDING * value.abs() && !is_moot {
+                self.weights[index] = slope.recip();
+                if self.ceilings[index].is_infinite() {
+                    self.ceilings[index] = CEILING * (value.abs() + slope);
+                }
+            }
+        }
+    }
+
+    /// A constraint's weight, lowered as far as it lies inside its boundary.
+    pub fn nearness(&self, index: usize, value: f64) -> f64 {
+        self.weights
+            .get(index)
+            .map_or(0.0, |weight| weight / (1.0 + (weight * value.min(0.0)).powi(2)))
+    }
+
     /// The distance by which a constraint with this value is broken.
     pub fn distance(&self, index: usize, value: f64, is_equality: bool) -> f64 {
         let distance = self.weights[index] * value;

@@ -1,16 +1,18 @@
 //! Sequential quadratic programming in a trust region, for trials with constraints or residuals.
 //!
-//! It fits a quadratic to each output of the nearest trials (`model.rs`). A round tries the best
-//! point of those models within the region (`step.rs`) or, while they are too uncertain, points
-//! that improve them (`geometry.rs`). A merit function weighs value against violation, and decides
+//! It fits a quadratic to each output of the nearest trials (`fitting.rs`). A round tries the
+//! best point of those models within the region (`step.rs`) or, where they are poorly determined,
+//! points that improve them (`geometry.rs`). A merit function weighs value against violation, and decides
 //! where the centre goes and how the region changes. Integers move with the reals until the region
 //! is too small for them, and options stay fixed.
 //!
 //! The constants here and in the submodules were tuned on `benches/constrained_tuning.py`.
 
+mod fitting;
 mod geometry;
 mod merit;
 mod model;
+mod round;
 mod step;
 
 use faer::Col;
@@ -22,7 +24,7 @@ use super::region::Region;
 use super::{has_slowed, loss};
 use crate::evaluation::{EQUALITY_TOLERANCE, SharedDetails};
 use crate::numeric::random::Rng;
-use crate::search::scheduler::{BatchSolver, PolicyContext};
+use crate::search::scheduler::{BatchSolver, Incumbent, PolicyContext};
 use crate::space::{Kind, NormalizedCoordinates};
 use crate::surrogates::Assumptions;
 use crate::{Points, Score};
@@ -34,7 +36,7 @@ const BOUNDED_RADIUS: f64 = 0.37;
 const UNBOUNDED_RADIUS: f64 = 0.47;
 /// The first variances of `Assumptions`.
 const FIRST_REMAINDER: f64 = 0.072;
-const FIRST_MISFIT: f64 = 0.00055;
+const FIRST_MISFIT: f64 = 0.01;
 const FIRST_DIAGONAL: f64 = 100.0;
 /// A round has at most this many points.
 const MAX_WIDTH: usize = 256;
@@ -60,7 +62,7 @@ const NULL_FACTOR: f64 = 0.1;
 /// The search has converged once the models have seen no gain this many times in a row.
 const MAX_NULL_STEPS: usize = 4;
 /// A step is forgiven this many standard deviations of the noise.
-const NOISE_SLACK: f64 = 0.14;
+const NOISE_SLACK: f64 = 1.5;
 /// An integer is fixed once the region reaches less than this far along it.
 const MIN_INTEGER_REACH: f64 = 0.5;
 /// A point whose objective is missing is moved into the constraints this many times at most.
@@ -71,6 +73,8 @@ const IDLE_A_VARIABLE: f64 = 6.0;
 const BLOCKED_A_VARIABLE: f64 = 4.0;
 const MAX_A_VARIABLE: f64 = 300.0;
 const RECENT_A_VARIABLE: f64 = 0.99;
+/// Once the region has shrunk to this share, all of it is taken to lie in one basin.
+const SAME_BASIN: f64 = 0.03;
 /// A search that leaves this share of its violation's penalty to gain is stuck outside.
 const STUCK_SHARE: f64 = 0.1;
 
@@ -80,6 +84,8 @@ pub struct Sqp {
     /// The centre is among them.
     trials: Vec<Trial>,
     region: Region,
+    /// The region's size, as a share of its first.
+    scale: f64,
     /// The last Hessian of the Lagrangian, which is about diagonal in local coordinates.
     curvatures: Vec<f64>,
     /// What the models assume of the objective or its residuals, and of the constraints.
@@ -146,7 +152,8 @@ impl Sqp {
             trials: Vec::new(),
             curvatures: vec![0.0; region.dimension],
             region,
-            assumed: [Assumptions::rough(FIRST_REMAINDER, FIRST_MISFIT, FIRST_DIAGONAL); 2],
+            scale: 1.0,
+            assumed: [Assumptions::new(FIRST_REMAINDER, FIRST_MISFIT, FIRST_DIAGONAL); 2],
             merit: Merit::default(),
             gradient: None,
             forecast: None,
@@ -186,6 +193,15 @@ impl Sqp {
             && (is_lost || has_slowed(self.recent_gain, own, Score::new(-goal)))
     }
 
+    /// Whether it is closing in on a point that another search has found.
+    pub fn is_near(&self, Incumbent { position, score, .. }: &Incumbent) -> bool {
+        let reaches = self.region.reaches().chain(std::iter::repeat(0.0));
+        let mut variables = position.iter().zip(&self.centre.position).zip(reaches);
+        self.scale < SAME_BASIN
+            && *score > self.centre.score
+            && variables.all(|((a, b), reach)| (a - b).abs() <= reach)
+    }
+
     /// Whether failures, or constraints that say only pass or fail, keep stopping its steps.
     pub fn is_blocked(&self) -> bool {
         self.has_spent(self.counts.blocked, BLOCKED_A_VARIABLE)
@@ -219,7 +235,7 @@ impl Sqp {
     /// Scales the region, and fixes the integers that it no longer reaches.
     fn resize(&mut self, factor: f64, coordinates: &NormalizedCoordinates) {
         self.region.scale(factor);
-        self.merit.rate *= factor;
+        self.scale *= factor;
         self.assumed.iter_mut().for_each(|assumed| assumed.rescale(factor));
         for (i, reach) in self.free_integers(coordinates) {
             if reach * coordinates.axes()[i].unit < MIN_INTEGER_REACH {

@@ -1,8 +1,8 @@
 //! The step: the best point of the models within the region.
 //!
 //! A first move lowers the violation, and a second the Lagrangian without losing that (Byrd and
-//! Omojokun). Both are then solved again with each output's curvature along the step taken as
-//! known, so that the step follows a curved boundary or valley.
+//! Omojokun). Both are then solved again with each constraint's curvature along the step taken as
+//! known, so that the step follows a curved boundary.
 
 use faer::linalg::solvers::Solve;
 use faer::{Col, Mat, Side};
@@ -17,9 +17,6 @@ const NORMAL_SHARE: f64 = 0.77;
 const MAX_DISTANCE: f64 = 6.0;
 /// The step takes a negative curvature as a positive one of this share of its size.
 const CONCAVE_SHARE: f64 = 0.12;
-/// It is corrected this many times for curvature, or until it moves by less than this share.
-const CORRECTIONS: usize = 2;
-const SETTLED: f64 = 0.01;
 /// It keeps this many standard deviations of the models' error inside each inequality, so that
 /// it is often feasible. That may cost this share of the change in the loss.
 const MARGIN: f64 = 1.3;
@@ -29,8 +26,8 @@ const MARGIN_SHARE: f64 = 0.096;
 const MULTIPLIER_RATE: f64 = 1.1;
 const GRADIENT_RATE: f64 = 0.053;
 const PRICE_RATE: f64 = 2.0;
-/// It keeps this share of the last round's, or the centre could go round in circles.
-const RATE_MEMORY: f64 = 0.64;
+/// A projection onto curved constraints is linearized this many times.
+const PROJECTIONS: usize = 3;
 /// Rounding an integer may make a step this long.
 const MAX_LENGTH: f64 = 3.0;
 
@@ -58,7 +55,7 @@ pub struct Stepper<'a> {
 impl<'a> Stepper<'a> {
     pub fn new(model: &'a Model, merit: &'a mut Merit, mut problem: Subproblem) -> Self {
         let (walls, mut sides) = (problem.limits.clone(), Vec::new());
-        for (j, constraint) in model.constraints.iter().enumerate() {
+        for (j, constraint) in model.fits.constraints.iter().enumerate() {
             let weight = merit.weights[constraint.index];
             if weight > 0.0 && (constraint.is_equality || weight * constraint.value > -MAX_DISTANCE)
             {
@@ -76,7 +73,7 @@ impl<'a> Stepper<'a> {
     /// The half-spaces' limits once each constraint is raised by `shifts`.
     fn limits(&self, shifts: &Col<f64>) -> Vec<f64> {
         let limit = |&(j, side): &(usize, f64)| {
-            let constraint = self.model.constraints[j];
+            let constraint = self.model.fits.constraints[j];
             let clearance = if constraint.is_equality { 0.0 } else { self.merit.clearance };
             -side * (constraint.value + shifts[j]) * self.merit.weights[constraint.index]
                 - clearance
@@ -86,7 +83,7 @@ impl<'a> Stepper<'a> {
 
     /// The violation once each constraint has changed by `changes`.
     fn violation(&self, changes: &Col<f64>) -> f64 {
-        let both = self.model.constraints.iter().zip(changes.iter());
+        let both = self.model.fits.constraints.iter().zip(changes.iter());
         let modelled = both.filter(|(it, _)| self.merit.weights[it.index] > 0.0);
         let distances = modelled
             .map(|(it, change)| self.merit.distance(it.index, it.value + change, it.is_equality));
@@ -94,8 +91,8 @@ impl<'a> Stepper<'a> {
     }
 
     /// Both moves, for linear constraints.
-    fn solve(&mut self, shifts: &Col<f64>, gradient: &Col<f64>, mut radius: f64) -> Col<f64> {
-        let gradient = &self.model.gradient + &self.model.stiffening + gradient;
+    fn solve(&mut self, shifts: &Col<f64>, mut radius: f64) -> Col<f64> {
+        let gradient = &self.model.gradient + &self.model.stiffening;
         self.problem.gradient = gradient.iter().copied().collect();
         self.problem.limits = self.limits(shifts);
         if self.problem.limits.iter().any(|&limit| limit < 0.0) {
@@ -120,7 +117,7 @@ impl<'a> Stepper<'a> {
         self.tangent -= &normals * inverse;
         for (&k, force) in active.iter().zip(forces.iter()) {
             if let Some(&(j, side)) = k.checked_sub(self.walls.len()).map(|k| &self.sides[k]) {
-                let constraint = self.model.constraints[j];
+                let constraint = self.model.fits.constraints[j];
                 let force = if constraint.is_equality { -force } else { (-force).max(0.0) };
                 self.merit.multipliers[constraint.index] +=
                     side * force * self.merit.weights[constraint.index];
@@ -131,39 +128,38 @@ impl<'a> Stepper<'a> {
     /// How far inside each inequality a step should stay, if it changes the loss by `change`.
     fn margins(&self, step: &Col<f64>, change: f64) -> Col<f64> {
         let (mut margins, mut cost) = (self.model.doubts(step), 0.0);
-        for (margin, constraint) in margins.iter_mut().zip(&self.model.constraints) {
+        for (margin, constraint) in margins.iter_mut().zip(&self.model.fits.constraints) {
             *margin *= if constraint.is_equality { 0.0 } else { MARGIN };
             cost += *margin * self.merit.multipliers[constraint.index];
         }
         margins * (MARGIN_SHARE * change.abs() / cost).min(1.0)
     }
 
-    /// The step for linear constraints, and then its corrections.
+    /// The step for linear constraints and, if there are any, its correction.
     fn candidates(&mut self, radius: f64) -> Vec<Step> {
-        let (n, count) = self.model.jacobian.shape();
-        let mut offset = self.solve(&Col::zeros(count), &Col::zeros(n), radius);
+        let offset = self.solve(&Col::zeros(self.model.jacobian.ncols()), radius);
         if self.tangent.nrows() == 0 {
             self.estimate_multipliers(&offset);
         }
-        let (mut steps, mut margins) = (Vec::<Step>::new(), None);
-        loop {
-            let Prediction { loss, bends, gradient } = self.model.predict(&offset);
-            let shifts = bends + &*margins.get_or_insert_with(|| self.margins(&offset, loss));
-            let violation = self.violation(&(self.model.jacobian.transpose() * &offset + &shifts));
-            let moved = |last: &Step| (&last.offset - &offset).norm_l2() / offset.norm_l2();
-            let is_last =
-                steps.len() == CORRECTIONS || steps.last().is_some_and(|it| moved(it) < SETTLED);
-            steps.push(Step { offset, loss, violation });
-            if is_last {
-                return steps;
-            }
-            offset = self.solve(&shifts, &gradient, radius);
+        let Prediction { loss, bends } = self.model.predict(&offset);
+        if self.sides.is_empty() {
+            return vec![self.step(offset, loss, &bends)];
         }
+        let margins = self.margins(&offset, loss);
+        let shifts = bends + &margins;
+        let (first, offset) = (self.step(offset, loss, &shifts), self.solve(&shifts, radius));
+        let Prediction { loss, bends } = self.model.predict(&offset);
+        vec![first, self.step(offset, loss, &(bends + margins))]
+    }
+
+    fn step(&self, offset: Col<f64>, loss: f64, shifts: &Col<f64>) -> Step {
+        let violation = self.violation(&(self.model.jacobian.transpose() * &offset + shifts));
+        Step { offset, loss, violation }
     }
 
     /// The predicted gain in merit.
     pub fn gain(&self, step: &Step) -> f64 {
-        let now = self.violation(&Col::zeros(self.model.constraints.len()));
+        let now = self.violation(&Col::zeros(self.model.fits.constraints.len()));
         let gain = self.merit.rate * (now - step.violation) - step.loss;
         if step.offset.norm_l2() <= MAX_LENGTH && !gain.is_nan() { gain } else { f64::NEG_INFINITY }
     }
@@ -178,13 +174,12 @@ impl<'a> Stepper<'a> {
         let Merit { multipliers, weights, .. } = &*self.merit;
         let forces = multipliers.iter().zip(weights).filter(|it| *it.1 > 0.0).map(|(a, b)| a / b);
         let (force, slope) = (Col::from_iter(forces).norm_l2(), self.model.gradient.norm_l2());
-        let now = self.violation(&Col::zeros(self.model.constraints.len()));
+        let now = self.violation(&Col::zeros(self.model.fits.constraints.len()));
         let least = steps.iter().min_by(|a, b| a.violation.total_cmp(&b.violation))?;
         let removed = Some(now - least.violation).filter(|&removed| removed > 0.01 * now.min(1.0));
         let price = removed.map_or(0.0, |removed| least.loss / removed);
         let rate = (MULTIPLIER_RATE * force).max(GRADIENT_RATE * slope).max(PRICE_RATE * price);
-        self.merit.rate =
-            if rate.is_normal() { rate.max(RATE_MEMORY * self.merit.rate) } else { 1.0 };
+        self.merit.rate = if rate.is_normal() { rate } else { 1.0 };
         self.merit.variation = slope + self.model.hessian.norm_l2() + rate;
         self.best(steps)
     }
@@ -204,7 +199,7 @@ impl<'a> Stepper<'a> {
     /// The same within the constraints too, once each is raised by `errors`.
     pub fn project(&mut self, target: &Col<f64>, errors: &Col<f64>) -> Col<f64> {
         let (mut point, errors) = (target.clone(), errors + self.margins(target, f64::INFINITY));
-        for _ in 0..=CORRECTIONS {
+        for _ in 0..PROJECTIONS {
             let limits = self.limits(&(self.model.predict(&point).bends + &errors));
             point = self.restoration.hardened(limits).project(target);
         }
