@@ -160,7 +160,7 @@ def synthesis(x):
     limits = [
         a + b + c + reals.sum() - 5,
         c**2 + reals @ reals - 5.5,
-        *([a, b, c] + reals - [1.2, 1.8, 2.5]),
+        *(x[:3] + reals - [1.2, 1.8, 2.5]),
         d + reals[0] - 1.2,
         *np.square([b, c, b]) + reals[[1, 2, 2]] ** 2 - [1.64, 4.25, 4.64],
     ]

@@ -132,7 +132,8 @@ def test_one_of_scipys_constraints_can_be_kept_alone():
 def test_keep_feasible_holds_by_hand_and_after_a_pickle():
     keywords = {"constraints": sphere, "keep_feasible": True, "max_evals": 300, "seed": 0}
     optimizer = popem.Optimizer(BOX, direction="minimize", **keywords)
-    assert len(points := optimizer.ask(4)) == 4
+    points = optimizer.ask(4)
+    assert len(points) == 4
     optimizer.tell(points, guarded(points))
     result = by_hand(guarded, pickle.loads(pickle.dumps(optimizer)))
     assert result.fun == pytest.approx(-(6**0.5), abs=1e-4)

@@ -42,7 +42,9 @@ def test_residuals_beat_their_sum():
     for seed in range(3):
         keywords = {"x0": np.full(8, 2.0), "max_evals": 80, "seed": seed}
         assert popem.least_squares(valley, **keywords).fun < 1e-12
-        assert popem.minimize(lambda x: valley(x) @ valley(x), popem.Reals(8), **keywords).fun > 0.01
+        assert (
+            popem.minimize(lambda x: valley(x) @ valley(x), popem.Reals(8), **keywords).fun > 0.01
+        )
 
 
 def test_bounds_and_constraints():
@@ -70,7 +72,10 @@ def test_restarts_find_a_frequency():
 
 
 def test_a_mixed_space():
-    space = {"power": popem.Integers(1, lower=0, upper=8), "size": popem.Reals(lower=0, upper=9, n=1)}
+    space = {
+        "power": popem.Integers(1, lower=0, upper=8),
+        "size": popem.Reals(lower=0, upper=9, n=1),
+    }
 
     def curve(p):
         return p["size"] * (TIMES / 4) ** p["power"] - 3 * (TIMES / 4) ** 5

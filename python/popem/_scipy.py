@@ -23,8 +23,8 @@ _NAMES = {"maxfev": "max_evals", "maxiter": "max_generations", "disp": "progress
 #: The statuses of Nelder-Mead and Powell, and that of a callback's StopIteration.
 _STATUSES = {Stop.MAX_EVALS: 1, Stop.MAX_GENERATIONS: 2, Stop.CALLBACK: 99}
 _OTHER_FAILURE = 3
-#: A search has converged, in SciPy's local sense, once it has gained no more than `tol` over half of
-#: its evaluations, and over at least this many for each variable, plus one. A rule of thumb.
+#: A search has converged, in SciPy's local sense, once it has gained no more than `tol` over half
+#: of its evaluations, and over at least this many for each variable, plus one. A rule of thumb.
 _IDLE_A_VARIABLE = 20
 _DEFAULT_TOL = 1e-9
 

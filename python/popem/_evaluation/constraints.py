@@ -1,7 +1,7 @@
 """The user's constraints, in any of their forms, as signed inequalities and equalities."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from .outputs import Blocks, InvalidOutputError, constraint_rows, side_by_side
 EQUALITY_TOLERANCE = 1e-6
 #: With more variables than this, moving a point into linear constraints takes longer than it saves.
 _MAX_PROJECTED = 300
+#: Some constraints, as the values that they are about, their signs and their limits.
+_Sides: TypeAlias = tuple[Array, Floats | float, Floats]
 
 
 class ConstraintOptions(NamedTuple):
@@ -67,7 +69,7 @@ class _Range:
     """Any of SciPy's forms: values that must lie between two limits."""
 
     def __init__(self, given: Any, space: Space) -> None:
-        self.function: Callable[..., Any] | None = None
+        self.function: Callable[..., Any]
         self.matrix: Floats | None = None
         self.args = ()
         if isinstance(given, Mapping):
@@ -88,25 +90,36 @@ class _Range:
             raise ValueError(f"no number lies between lb={self.lower} and ub={self.upper}")
         self.keeps_feasible = bool(np.any(getattr(given, "keep_feasible", False)))
         self.is_vectorized = self.matrix is not None
+        #: For each number of values, the inequalities and the equalities.
+        self._sides: dict[int, list[_Sides]] = {}
 
     def __call__(self, rows: Array, space: Space) -> tuple[Floats, Floats]:
-        if self.function:
+        if self.matrix is None:
             values = constraint_rows(self.function(space._points(rows.copy()), *self.args), None)
         else:
             # Unlike a matrix product, this rounds alike however many rows there are.
             values = np.einsum("ki,ji->kj", np.atleast_2d(rows).astype(np.float64), self.matrix)
-        if len(self.lower) != (count := values.shape[1]) and len(self.lower) > 1:
+        if (count := values.shape[1]) not in self._sides:
+            self._sides[count] = self._sides_for(count)
+        below, equal = (
+            signs * (values[:, own] - levels) for own, signs, levels in self._sides[count]
+        )
+        return below, equal
+
+    def limits(self, count: int) -> Floats:
+        """A row with the lower and the upper limit of each value."""
+        if len(self.lower) not in (1, count):
             raise InvalidOutputError(
                 f"a constraint has {len(self.lower)} limits for {count} values"
             )
-        lower, upper = np.resize(self.lower, count), np.resize(self.upper, count)
-        is_equal = lower == upper
-        # An infinite value meets an infinite limit, though their difference is NaN.
-        below, above = np.isfinite(lower) & ~is_equal, np.isfinite(upper) & ~is_equal
-        sides = np.stack(
-            [np.where(below, lower, 0) - values, values - np.where(above, upper, 0)], 2
-        )
-        return sides[:, np.stack([below, above], 1)], values[:, is_equal] - lower[is_equal]
+        return np.broadcast_to(np.column_stack([self.lower, self.upper]), (count, 2))
+
+    def _sides_for(self, count: int) -> list[_Sides]:
+        limits = self.limits(count)
+        is_equal = limits[:, 0] == limits[:, 1]
+        rows, sides = np.nonzero(np.isfinite(limits) & ~is_equal[:, None])
+        equal = np.flatnonzero(is_equal)
+        return [(rows, 2.0 * sides - 1, limits[rows, sides]), (equal, 1.0, limits[equal, 0])]
 
 
 def _matrix(given: Any, space: Space) -> Floats:
@@ -187,11 +200,7 @@ class Constraints:
             {"coefficients": row.tobytes(), "lower": float(lower), "upper": float(upper)}
             for part in self.parts
             if isinstance(part, _Range) and part.matrix is not None
-            for row, lower, upper in zip(
-                part.matrix,
-                *(np.resize(limit, len(part.matrix)) for limit in (part.lower, part.upper)),
-                strict=True,
-            )
+            for row, (lower, upper) in zip(part.matrix, part.limits(len(part.matrix)), strict=True)
             if row.any() and is_plain[row != 0].all()
         ]
 

@@ -9,7 +9,16 @@ from .._types import Array
 from ..spaces import Space
 from .constraints import Constraints
 from .options import EvaluationOptions
-from .outputs import Block, Blocks, InvalidOutputError, Output, failures, read_many, read_one
+from .outputs import (
+    NUMBERS,
+    Block,
+    Blocks,
+    InvalidOutputError,
+    Output,
+    failures,
+    read_many,
+    read_one,
+)
 
 
 class Task:
@@ -58,11 +67,11 @@ class Task:
         else:
             returned = self._objective(rows)
             # A constraint may write to an array that the objective has returned.
-            returned = returned if isinstance(returned, float) else self.read(returned, rows)
+            returned = returned if isinstance(returned, NUMBERS) else self.read(returned, rows)
             values = constraints.values(rows)
-        if isinstance(returned, float) and not self.vectorized:
+        if isinstance(returned, NUMBERS) and not self.vectorized:
             # The core reads this far faster than a block.
-            return Output(returned, values.inequalities[0], values.equalities[0])
+            return Output(float(returned), values.inequalities[0], values.equalities[0])
         return constraints.added_to(self.read(returned, rows), values)
 
     def _guarded(self, rows: Array, is_refused: Array, worst: float) -> Any:

@@ -47,7 +47,8 @@ impl<G: Gene> Stragglers<G> {
     }
 }
 
-/// A pending trial's row in the open batch of an index. One past the last stands for the stragglers.
+/// A pending trial's row in the open batch of an index. One past the last stands for the
+/// stragglers.
 type Place = (usize, usize);
 
 /// Whether `told` could be `asked` written with fewer decimals.

@@ -38,7 +38,8 @@ const ELITE_SHARE: f64 = 0.15;
 const HOPELESS_SPREAD: f64 = 0.01;
 /// The run has converged once the values of its better half differ by less than this share.
 const ROUNDING: f64 = 1e-14;
-/// The level of violation falls to this quantile of the members', and is 0 after this share of a run.
+/// The level of violation falls to this quantile of the members', and is 0 after this share of a
+/// run.
 const LEVEL_QUANTILE: f64 = 0.3;
 const LEVEL_END: f64 = 0.7;
 

@@ -49,9 +49,9 @@ pub struct OutputModels {
 }
 
 impl OutputModels {
-    /// `values` has a row for each point and a column for each output. With a `review`, it also tries
-    /// another level of noise, and keeps the one that better explains the outputs, each times its
-    /// importance there.
+    /// `values` has a row for each point and a column for each output. With a `review`, it also
+    /// tries another level of noise, and keeps the one that better explains the outputs, each times
+    /// its importance there.
     pub fn fit(
         smoother: Rc<Smoother>,
         values: Mat<f64>,

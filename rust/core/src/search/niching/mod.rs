@@ -57,8 +57,8 @@ const USER_STEP: f64 = 0.01;
 const HOP_STEP: f64 = 0.03;
 const MIN_STEP: f64 = 1e-9;
 const MAX_STEP: f64 = 0.1;
-/// These are rules of thumb. A descent after a climb starts on this share of its usual scale. Optima
-/// count as equal within this many times what the tolerance on equalities is worth.
+/// These are rules of thumb. A descent after a climb starts on this share of its usual scale.
+/// Optima count as equal within this many times what the tolerance on equalities is worth.
 const POLISH_SCALE: f64 = 0.01;
 const LEEWAYS: f64 = 2.5;
 

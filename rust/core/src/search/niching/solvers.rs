@@ -13,8 +13,8 @@ use crate::space::NormalizedCoordinates;
 
 /// A test's first point lies this far along its segment: near the middle, but off any lattice.
 const FIRST_TEST_POINT: f64 = 0.47;
-/// The line between two points on a curved boundary may leave the feasible region. That is no valley
-/// if the line is shorter than this, by a rule of thumb.
+/// The line between two points on a curved boundary may leave the feasible region. That is no
+/// valley if the line is shorter than this, by a rule of thumb.
 const MAX_CHORD: f64 = 3e-3;
 /// Deflation ends when every standard deviation is below this.
 const FINAL_SCALE: f64 = 0.003;

@@ -2,9 +2,9 @@
 //!
 //! It fits a quadratic to each output of the nearest trials (`fitting.rs`). A round tries the
 //! best point of those models within the region (`step.rs`) or, where they are poorly determined,
-//! points that improve them (`geometry.rs`). A merit function weighs value against violation, and decides
-//! where the centre goes and how the region changes. Integers move with the reals until the region
-//! is too small for them, and options stay fixed.
+//! points that improve them (`geometry.rs`). A merit function weighs value against violation, and
+//! decides where the centre goes and how the region changes. Integers move with the reals until the
+//! region is too small for them, and options stay fixed.
 //!
 //! The constants here and in the submodules were tuned on `benches/constrained_tuning.py`.
 
