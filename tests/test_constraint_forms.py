@@ -187,6 +187,7 @@ def test_a_saved_optimizer_asks_for_its_equalities(tmp_path):
     ("keywords", "message"),
     [
         ({"keep_feasible": True}, "needs constraints= or equalities="),
+        ({"constraints": lambda x: [x[0] < 1, x[1]]}, "not a bool"),
         ({"equalities": 3}, "must be callable"),
         ({"constraints": {"type": "less", "fun": wall}}, "'eq' or 'ineq'"),
         ({"constraints": LinearConstraint([1, 1], 0, 1)}, "a column for each of 3"),

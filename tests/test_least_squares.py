@@ -120,3 +120,24 @@ def test_a_region_of_useless_residuals_is_left(bad):
 def test_what_is_no_residual_is_refused(returned):
     with pytest.raises(TypeError, match="residuals"):
         popem.least_squares(lambda x: returned, BOX, on_error="skip")
+
+
+def test_a_parameter_with_a_large_offset():
+    times = 1e7 + np.linspace(0, 600, 100)
+
+    def peak(p):
+        return p[0] * np.exp(-(((times - p[1]) / p[2]) ** 2) / 2) + p[3]
+
+    keywords = {"x0": [4, 1e7 + 280, 50, 0], "max_evals": 400}
+    data = peak([5, 1e7 + 300, 40, 1])
+    fits = [popem.least_squares(lambda p: peak(p) - data, seed=s, **keywords) for s in range(7)]
+    assert np.median([fit.fun for fit in fits]) < 1e-10
+
+
+def test_mistakes_are_named():
+    for keywords in {"space": [1, 1, 1]}, {"space": ([0, 1], [9, 9])}, {"bounds": (0, 1)}:
+        with pytest.raises(TypeError, match="its start as x0="):
+            popem.least_squares(decay, **keywords)
+    with pytest.raises(ValueError, match="residuals as before"):
+        popem.least_squares(lambda x: decay(x)[: 30 + (x[0] > 2)], BOX)
+    assert not popem.least_squares(lambda x: [np.inf], BOX, max_evals=20).success

@@ -119,3 +119,11 @@ def test_scipy_keeps_its_own_conventions(constraints, bounds):
     assert result.x == pytest.approx([0.5, 1.5], abs=1e-3)
     assert (result.success, result.status, result.maxcv < 1e-6) == (True, 0, True)
     assert result.nit - 1 <= len(seen) <= result.nit
+
+
+@pytest.mark.parametrize("keywords", [{"tol": 1e-8}, {"options": {"maxfev": 200}}])
+def test_a_pause_in_the_descent_is_not_taken_for_convergence(keywords):
+    for seed in range(10):
+        own = keywords | {"options": keywords.get("options", {}) | {"seed": seed}}
+        result = optimize.minimize(rosen, [-1.2, 1], method=popem.scipy_method, **own)
+        assert result.fun < 1e-8 or (not result.success and "options" in keywords)

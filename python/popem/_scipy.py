@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ._checks import number, parameters_of
+from ._evaluation.constraints import listed
 from ._result import Result, Stop
 from ._types import Data, Floats
 from .optimize._minimize import minimize, search
@@ -40,7 +41,9 @@ class _Watch:
 
     def has_converged(self, result: Result) -> bool:
         least = _IDLE_A_VARIABLE * (len(result.x) + 1)
-        return result.nfev - self.gained_at >= max(least, self.gained_at)
+        is_idle = result.nfev - self.gained_at >= max(least, self.gained_at)
+        # The default pauses its first descent to look around, which is no convergence.
+        return bool(is_idle and not result._report.is_opening())
 
     def __call__(self, result: Result) -> bool:
         tol = _DEFAULT_TOL if self.tol is None else self.tol
@@ -105,6 +108,10 @@ def scipy_method(
         each, mapper = objective, keywords.pop("workers")
         objective = partial(lambda points: list(mapper(each, points)))
         keywords = {"batch_size": os.cpu_count()} | keywords | {"vectorized": True}
+        keywords["equalities"] = [
+            {"type": "eq", "fun": it} if callable(it) else it
+            for it in listed(keywords.get("equalities"))
+        ]
         if gradient := keywords.get("gradient"):
             keywords["gradient"] = lambda points: [gradient(x) for x in points]
     caps = {Stop(_NAMES[name]) for name in ("maxfev", "maxiter") if options.get(name) is not None}

@@ -40,7 +40,7 @@ def outputs_change(
     # The signed values also show a change that leaves the witness feasible.
     signed = ("the constraints have changed, as a value of", _CONSTRAINT_TOLERANCE)
     checks += [signed] * (len(stored) - len(checks))
-    for index in [_VIOLATION] if is_noisy else range(len(stored)):
+    for index in [_VIOLATION] if is_noisy else [_VIOLATION, 0, *range(2, len(stored))]:
         subject, tolerance = checks[index]
         while True:
             fresh = [outputs[index] if index < len(outputs) else math.nan for outputs in probes]

@@ -15,6 +15,9 @@ from .outputs import Blocks, InvalidOutputError, constraint_rows, side_by_side
 EQUALITY_TOLERANCE = 1e-6
 #: With more variables than this, moving a point into linear constraints takes longer than it saves.
 _MAX_PROJECTED = 300
+#: A linear constraint is met exactly if it is off by this share of its terms. Rows that leave no
+#: room between them could not be met otherwise.
+_ROUNDING = 2e-13
 #: Some constraints, as the values that they are about, their signs and their limits.
 _Sides: TypeAlias = tuple[Array, Floats | float, Floats]
 
@@ -98,13 +101,17 @@ class _Range:
             values = constraint_rows(self.function(space._points(rows.copy()), *self.args), None)
         else:
             # Unlike a matrix product, this rounds alike however many rows there are.
-            values = np.einsum("ki,ji->kj", np.atleast_2d(rows).astype(np.float64), self.matrix)
+            points = np.atleast_2d(rows).astype(np.float64)
+            values = np.einsum("ki,ji->kj", points, self.matrix)
+            errors = _ROUNDING * np.einsum("ki,ji->kj", abs(points), abs(self.matrix))
         if (count := values.shape[1]) not in self._sides:
             self._sides[count] = self._sides_for(count)
-        below, equal = (
-            signs * (values[:, own] - levels) for own, signs, levels in self._sides[count]
-        )
-        return below, equal
+        both = []
+        for own, signs, levels in self._sides[count]:
+            both.append(signs * (values[:, own] - levels))
+            if self.matrix is not None:
+                both[-1][abs(both[-1]) <= errors[:, own]] = 0
+        return both[0], both[1]
 
     def limits(self, count: int) -> Floats:
         """A row with the lower and the upper limit of each value."""

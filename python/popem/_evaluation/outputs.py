@@ -112,7 +112,10 @@ def _values(returned: Any, count: int | None) -> Floats:
 def constraint_rows(returned: Any, count: int | None) -> Floats:
     """A row of constraint values for each of `count` points or, with None, for a single point."""
     array = as_floats(returned, "a constraint to return numbers")
-    if array.size and np.asarray(returned).dtype == bool:
+    items = returned if isinstance(returned, list | tuple) else [returned]
+    if array.size and any(
+        not isinstance(it, float) and np.asarray(it).dtype == bool for it in items
+    ):
         raise InvalidOutputError(
             "a constraint must return a number that is at most 0 where feasible, not a bool; "
             "for a test that only passes or fails, return `0 if passes else 1`"

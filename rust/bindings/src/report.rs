@@ -47,6 +47,11 @@ impl Report {
         either!(&self.inner, report => to_table(py, &report.trials.best, self.sign))
     }
 
+    /// Whether the default's first descents are still to finish.
+    fn is_opening(&self) -> bool {
+        either!(&self.inner, report => report.findings.is_opening)
+    }
+
     /// Evaluations, those that failed, those that gave NaN, and generations begun.
     fn counts(&self) -> (u64, u64, u64, u64) {
         either!(&self.inner, run::Report { trials, history, .. } => {

@@ -190,6 +190,10 @@ impl<G: Gene> TrialStore<G> {
         Some((points.genes(), *scores.first()?))
     }
 
+    pub fn has_equalities(&self) -> bool {
+        self.best.details_of(0).is_some_and(|details| !details.equalities.is_empty())
+    }
+
     pub fn cache(&self) -> &Cache {
         &self.cache
     }

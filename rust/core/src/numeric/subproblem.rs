@@ -56,13 +56,15 @@ impl Subproblem {
 
     /// The problem of least squared excess over the half-spaces from an index on.
     pub fn softened(&self, from: usize) -> Self {
-        let (normals, limits) = (self.normals.clone(), self.limits.clone());
-        Self { normals, limits, soft_from: Some(from), ..Self::new(self.gradient.len()) }
+        Self { soft_from: Some(from), ..self.first(self.limits.len()) }
     }
 
-    /// A problem with the same normals, and these limits.
-    pub fn hardened(&self, limits: Vec<f64>) -> Self {
-        Self { normals: self.normals.clone(), limits, ..Self::new(self.gradient.len()) }
+    /// A problem with the first so many half-spaces, and nothing to minimize.
+    pub fn first(&self, count: usize) -> Self {
+        let dimension = self.gradient.len();
+        let (normals, limits) =
+            (self.normals[..count * dimension].to_vec(), self.limits[..count].to_vec());
+        Self { normals, limits, ..Self::new(dimension) }
     }
 
     fn normal(&self, index: usize) -> &[f64] {

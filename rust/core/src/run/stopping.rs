@@ -15,6 +15,11 @@ const PATIENCE_FOR_A_TARGET: u64 = 20;
 /// it.
 const FAR: f64 = 1e40;
 const FAR_GAIN: f64 = 1e-3;
+/// Rounding breaks an equality long before that. A search under one that stalls beyond this many
+/// times the starting range, having gained this many times more beyond the root of that, has
+/// probably been stopped by rounding alone.
+const FAR_ON_EQUALITIES: f64 = 1e7;
+const FAR_GAIN_ON_EQUALITIES: f64 = 100.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -56,6 +61,9 @@ pub struct Progress<G: Gene> {
     halfway: Option<f64>,
     last: f64,
     is_unbounded: bool,
+    /// Under equalities, the last best value within the root of `FAR_ON_EQUALITIES`.
+    halfway_on_equalities: Option<f64>,
+    is_stopped_by_rounding: bool,
 }
 
 impl<G: Gene> Progress<G> {
@@ -64,11 +72,23 @@ impl<G: Gene> Progress<G> {
         let Some((best, score)) = trials.best() else { return };
         if score.is_valid() && score.value > f64::NEG_INFINITY {
             self.track_escape(space.remoteness(best), score.value);
+            if trials.has_equalities() {
+                self.track_escape_on_equalities(space.remoteness(best), score.value);
+            }
         }
         if self.anchor.is_empty() || space.are_apart(best, &self.anchor) {
             best.clone_into(&mut self.anchor);
             self.at = trials.released();
         }
+    }
+
+    fn track_escape_on_equalities(&mut self, remoteness: f64, value: f64) {
+        if remoteness < FAR_ON_EQUALITIES.sqrt() {
+            self.halfway_on_equalities = Some(value);
+        }
+        let gains = self.first.zip(self.halfway_on_equalities).map(|(a, b)| (b - a, value - b));
+        self.is_stopped_by_rounding = remoteness >= FAR_ON_EQUALITIES
+            && gains.is_some_and(|(near, far)| far > FAR_GAIN_ON_EQUALITIES * near);
     }
 
     fn track_escape(&mut self, remoteness: f64, value: f64) {
@@ -113,7 +133,12 @@ impl<G: Searchable> Search<G> {
         } else if is_late {
             Some(Stop::MaxSeconds)
         } else {
-            (is_idle && self.has_stalled(runner)).then_some(Stop::Converged)
+            let reason = if self.progress.is_stopped_by_rounding {
+                Stop::Unbounded
+            } else {
+                Stop::Converged
+            };
+            (is_idle && self.has_stalled(runner)).then_some(reason)
         }
     }
 

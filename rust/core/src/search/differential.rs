@@ -38,9 +38,11 @@ const ELITE_SHARE: f64 = 0.15;
 const HOPELESS_SPREAD: f64 = 0.01;
 /// The run has converged once the values of its better half differ by less than this share.
 const ROUNDING: f64 = 1e-14;
-/// The level of violation falls to this quantile of the members', and is 0 after this share of a
-/// run.
+/// The level of violation falls to a quantile of the members'. It falls more slowly under
+/// equalities, which would stop all progress at a level near 0. It is 0 after the last share of a
+/// run. These were chosen on `benches/constrained_tuning.py`.
 const LEVEL_QUANTILE: f64 = 0.3;
+const EQUALITY_QUANTILE: f64 = 0.5;
 const LEVEL_END: f64 = 0.7;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -122,10 +124,12 @@ impl DifferentialEvolution {
             && best.value - median.value <= ROUNDING * best.value.abs()
     }
 
-    fn lower_level(&mut self) {
+    fn lower_level(&mut self, details: &[SharedDetails]) {
         if self.level > 0.0 {
             let mut violations = Vec::from_iter(self.members.scores.iter().map(|it| it.violation));
-            let rank = (LEVEL_QUANTILE * violations.len() as f64) as usize;
+            let has_equalities = details.iter().flatten().any(|it| !it.equalities.is_empty());
+            let share = if has_equalities { EQUALITY_QUANTILE } else { LEVEL_QUANTILE };
+            let rank = (share * violations.len() as f64) as usize;
             let quantile = *violations.select_nth_unstable_by(rank, f64::total_cmp).1;
             let is_late = self.spent as f64 > LEVEL_END * self.length as f64;
             self.level = if is_late { 0.0 } else { self.level.min(quantile) };
@@ -229,7 +233,7 @@ impl BatchSolver for DifferentialEvolution {
     fn absorb(
         &mut self,
         scores: &[Score],
-        _: &[SharedDetails],
+        details: &[SharedDetails],
         _: &NormalizedCoordinates,
         _: Level,
     ) {
@@ -239,7 +243,7 @@ impl BatchSolver for DifferentialEvolution {
         }
         self.spent += scores.len();
         let left = (1.0 - self.spent as f64 / self.length as f64).max(0.0).powf(SHRINK_POWER);
-        self.lower_level();
+        self.lower_level(details);
         let mut ranking = Vec::from_iter(0..self.members.len() as u32);
         ranking.sort_by_key(|&row| {
             Reverse(relaxed(self.members.scores[row as usize], self.level).rank())

@@ -73,11 +73,13 @@ pub struct Findings<G: Modelled> {
     pub gaussian: Option<Moments>,
     /// The distinct optima, best first.
     pub optima: Population<G>,
+    /// Whether its first descents are still under way, or paused.
+    pub is_opening: bool,
 }
 
 impl<G: Modelled> Default for Findings<G> {
     fn default() -> Self {
-        Self { model: None, gaussian: None, optima: Population::default() }
+        Self { model: None, gaussian: None, optima: Population::default(), is_opening: false }
     }
 }
 

@@ -157,6 +157,11 @@ pub trait RestartPolicy: Clone + Serialize + DeserializeOwned + Send + Sync {
         true
     }
 
+    /// As in `Findings`.
+    fn is_opening(&self) -> bool {
+        false
+    }
+
     /// Takes an optimum that a checkpoint's record holds.
     fn recall(&mut self, _position: Vec<f64>, _score: Score) {}
 
@@ -392,6 +397,6 @@ impl<P: RestartPolicy> Strategy<f64> for RestartScheduler<P> {
             self.coordinates.write_point(position, context.space, &mut point);
             optima.push(&point, &[score]);
         }
-        Ok(Findings { optima, ..Findings::default() })
+        Ok(Findings { optima, is_opening: self.policy.is_opening(), ..Findings::default() })
     }
 }

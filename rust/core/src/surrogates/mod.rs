@@ -4,6 +4,7 @@ mod gaussian_process;
 mod outputs;
 pub mod polynomial;
 mod quadratic;
+mod regression;
 mod warping;
 
 pub use gaussian_process::Kernel;

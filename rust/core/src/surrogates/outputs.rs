@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use faer::{Col, Mat, MatRef};
 
-use super::quadratic::{Assumptions, Design, Regression};
+use super::quadratic::{Assumptions, Design};
+use super::regression::Regression;
 use crate::numeric::random::Rng;
 
 /// All of a fit that does not depend on the values.

@@ -5,11 +5,11 @@
 //! errors: noise at every point, and higher-order terms that grow with the distance. It therefore
 //! interpolates exact values nearby, averages rough ones, and discounts distant ones.
 
-use faer::linalg::solvers::{DenseSolveCore, Llt, Solve};
-use faer::{Col, Mat, MatRef, Row, Side};
+use faer::{Col, Mat, MatRef, Row};
 use serde::{Deserialize, Serialize};
 
 use super::Warping;
+use super::regression::Regression;
 use crate::numeric::random::{Draw, Rng};
 
 /// These were tuned on `benches/tuning_families.py`. First come the variances that a run starts
@@ -148,15 +148,6 @@ pub struct Design {
     curvatures: Vec<f64>,
 }
 
-/// Generalized least squares under one set of variances.
-pub(super) struct Regression {
-    covariance: Llt<f64>,
-    /// The free terms, whitened by the covariance, and their normal equations.
-    terms: Mat<f64>,
-    normal: Llt<f64>,
-    log_determinant: f64,
-}
-
 /// Data that a regression has explained, and twice their negative log-likelihood.
 struct Explanation {
     values: Col<f64>,
@@ -221,14 +212,7 @@ impl Design {
             }
             column[0] += assumed.error(distance) + 1e-14 * column[0];
         }
-        let covariance = covariance.llt(Side::Lower).ok()?;
-        let mut terms = self.free_terms.clone();
-        covariance.L().solve_lower_triangular_in_place(&mut terms);
-        let mut normal = terms.transpose() * &terms;
-        (0..normal.nrows()).for_each(|i| normal[(i, i)] += 1e-12 * (normal[(i, i)] + 1e-3));
-        let normal = normal.llt(Side::Lower).ok()?;
-        let log_determinant = log_determinant(&covariance) + log_determinant(&normal);
-        Some(Regression { covariance, terms, normal, log_determinant })
+        Regression::new(&covariance, self.free_terms.clone())
     }
 
     /// Tries a few other assumptions, and keeps those under which the gaps are likeliest.
@@ -307,7 +291,7 @@ impl Design {
 
     /// It is relative to the variance of the Hessian's change.
     pub(super) fn gradient_covariance(&self, regression: &Regression) -> Mat<f64> {
-        let (n, spread) = (self.dimension(), regression.normal.inverse());
+        let (n, spread) = (self.dimension(), regression.coefficient_covariance());
         Mat::from_fn(n, n, |i, j| spread[(i, j)] - f64::from(i == j) * self.weights[i])
     }
 
@@ -343,40 +327,12 @@ impl Design {
         let distance = point.iter().zip(self.weights.iter()).map(|(z, w)| w * z * z).sum();
         let squares = (&self.to_variables * point).iter().map(|x| x.powi(4)).sum();
         let own = 1.0 + distance + assumed.covariance(distance, squares) + assumed.error(distance);
-        regression.covariance.L().solve_lower_triangular_in_place(covariances.as_mat_mut());
         let terms = Col::from_iter(point.iter().copied().chain([previous, 1.0]));
-        let mut unexplained = terms - regression.terms.transpose() * &covariances;
-        regression.normal.L().solve_lower_triangular_in_place(unexplained.as_mat_mut());
-        own - covariances.squared_norm_l2() + unexplained.squared_norm_l2()
+        regression.variance(own, covariances, terms)
     }
 }
 
 impl Regression {
-    /// How many more points there are than free terms.
-    pub fn freedom(&self) -> usize {
-        self.terms.nrows().saturating_sub(self.terms.ncols())
-    }
-
-    /// The coefficients of the free terms, and the whitened residuals, for each column of values.
-    pub fn solve(&self, mut values: Mat<f64>) -> (Mat<f64>, Mat<f64>) {
-        self.covariance.L().solve_lower_triangular_in_place(&mut values);
-        let coefficients = self.normal.solve(self.terms.transpose() * &values);
-        values -= &self.terms * &coefficients;
-        (coefficients, values)
-    }
-
-    /// Each point's weight in the fit, from the whitened residuals.
-    pub fn weights(&self, mut residuals: Mat<f64>) -> Mat<f64> {
-        self.covariance.L().transpose().solve_upper_triangular_in_place(&mut residuals);
-        residuals
-    }
-
-    /// From the logarithm of the residuals' norm. This is the restricted likelihood, with the
-    /// overall variance at its best value.
-    pub fn deviance(&self, log_misfit: f64) -> f64 {
-        self.log_determinant + 2.0 * self.freedom() as f64 * log_misfit
-    }
-
     fn explain(&self, gaps: &[f64], warping: Warping) -> Explanation {
         let mut log_slopes = 0.0;
         let values = Col::from_fn(gaps.len(), |i| {
@@ -391,10 +347,6 @@ impl Regression {
         let deviance = self.deviance(misfit + penalty / 2.0);
         Explanation { values, coefficients, residuals, deviance }
     }
-}
-
-fn log_determinant(factor: &Llt<f64>) -> f64 {
-    2.0 * factor.L().diagonal().column_vector().iter().map(|entry| entry.ln()).sum::<f64>()
 }
 
 #[cfg(test)]

@@ -37,6 +37,8 @@ const SPREAD_RATE: f64 = 0.3;
 const HOPELESS_SPREAD: f64 = 0.04;
 /// Below this step a run has chosen its basin, and a large population shrinks by a quarter a round.
 const SETTLED_STEP: f64 = 1e-5;
+/// A run that has lost the feasible region goes back to its best point with this share of its step.
+const RETREAT_FACTOR: f64 = 0.7;
 /// The first options keep all of the probability but this many times the first step.
 const OPTION_DOUBT: f64 = 5.0;
 /// Values within this share of each other, and steps below this share of the mean, are rounding.
@@ -207,11 +209,18 @@ impl EvolutionStrategy {
         let has_improved = top > self.best || median > self.best_median;
         (self.best, self.best_median) = (self.best.max(top), self.best_median.max(median));
         self.stagnant = if has_improved { 0 } else { self.stagnant + 1 };
-        let gap = (self.best.value - median.value).abs() + (median.violation - self.best.violation);
+        // Points that `keep_feasible` refuses all have one infinite value.
+        let size = if self.best.value.is_finite() { self.best.value.abs() } else { 0.0 };
+        let gap = if self.best.value == median.value {
+            0.0
+        } else {
+            (self.best.value - median.value).abs()
+        };
+        let gap = gap + (median.violation - self.best.violation);
         let gap = if median == self.best { 0.0 } else { gap.min(f64::MAX) };
         let blended = (1.0 - SPREAD_RATE) * self.spread + SPREAD_RATE * gap;
         self.spread = if self.spread == 0.0 { gap } else { blended };
-        let is_flat = median == self.best || gap <= VALUE_PRECISION * self.best.value.abs();
+        let is_flat = median == self.best || gap <= VALUE_PRECISION * size;
         self.flat = if is_flat { self.flat + 1 } else { 0 };
     }
 
@@ -271,5 +280,15 @@ impl BatchSolver for EvolutionStrategy {
             self.best_position = position;
         }
         self.update(scores, details, level.into());
+        // Outside a constraint that only passes or fails, nothing leads back.
+        let violation = scores[0].violation;
+        if self.best.is_valid()
+            && violation > 0.0
+            && scores.iter().all(|it| it.violation == violation)
+        {
+            self.gaussian.mean = self.best_position[..self.gaussian.dimension()].to_vec();
+            coordinates.unfold(&mut self.gaussian.mean);
+            self.gaussian.sigma *= RETREAT_FACTOR;
+        }
     }
 }

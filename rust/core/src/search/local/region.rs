@@ -16,6 +16,8 @@ const MAX_REACH: f64 = 0.7;
 const LONGEST_STEP: f64 = 4.0;
 /// A length below this share of the one that it was computed from is a rounded zero.
 const ROUNDING: f64 = 1e-10;
+/// Walls that are closer than this, in local coordinates, leave no room between them.
+const MIN_ROOM: f64 = 1e-8;
 
 pub fn random_direction(dimension: usize, rng: &mut Rng) -> Col<f64> {
     let direction = Col::from_fn(dimension, |_| rng.normal());
@@ -73,11 +75,35 @@ impl Region {
 
     /// Cuts the region down to where a linear function keeps its value.
     pub fn flatten(&mut self, gradient: &[f64]) {
-        let Some(slope) = self.slope(gradient) else { return };
+        self.slope(gradient).inspect(|slope| self.flatten_along(slope.as_ref()));
+    }
+
+    /// The same from the function's gradient in local coordinates.
+    pub fn flatten_along(&mut self, slope: faer::ColRef<f64>) {
         let before = Vec::from_iter(self.reaches());
         self.rotate(slope.as_mat().qr().compute_Q().subcols(1, self.dimension - 1));
         let is_fixed = Vec::from_iter(self.reaches().zip(before).map(|(a, b)| a < ROUNDING * b));
         self.axes.iter_mut().zip(is_fixed.iter().cycle()).for_each(|(x, &is)| *x *= f64::from(!is));
+    }
+
+    /// Cuts the region down to the directions that the bounds and linear constraints leave room in.
+    /// Some may leave none together, as when all of a supply is demanded.
+    pub fn flatten_to_fit(&mut self, centre: &[f64], coordinates: &NormalizedCoordinates) {
+        let equalities = coordinates.linear.iter().filter(|constraint| constraint.is_equality());
+        equalities.for_each(|equality| self.flatten(&equality.coefficients));
+        while self.dimension > 0 && !coordinates.linear.is_empty() {
+            let mut walls = Subproblem::new(self.dimension);
+            self.add_walls(centre, coordinates, &mut walls);
+            walls.limits.iter_mut().for_each(|limit| *limit -= MIN_ROOM);
+            let mut walls = walls.softened(0);
+            let step = walls.solve(1.0);
+            let (active, normals) = walls.active();
+            let excess = |k: usize| normals.col(k).transpose() * &step - walls.limits[active[k]];
+            let Some(tight) = (0..active.len()).find(|&k| excess(k) > MIN_ROOM / 10.0) else {
+                break;
+            };
+            self.flatten_along(normals.col(tight));
+        }
     }
 
     pub fn fix(&mut self, variable: usize) {

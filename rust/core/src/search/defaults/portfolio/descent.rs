@@ -18,7 +18,8 @@ use crate::space::Kind;
 
 /// With more variables than this, a surrogate takes too long to fit and too many trials to learn.
 pub const MAX_FOR_SURROGATES: usize = 40;
-/// Constraints and residuals say so much more that their models are worth this many times the time.
+/// These are rules of thumb. Constraints and residuals say so much more that their models are worth
+/// this many times the time.
 const OUTPUT_WORTH: f64 = 15.0;
 /// The first step of a CMA-ES run that stands in for a descent, as a share of the range.
 const LOCAL_STEP: f64 = 0.03;
@@ -57,10 +58,12 @@ impl Solver {
         )
     }
 
-    fn local_cma(start: Vec<f64>, context: &PolicyContext) -> Self {
+    fn local_cma(start: Vec<f64>, score: Score, context: &PolicyContext) -> Self {
         let population = EvolutionStrategy::usual_population(start.len());
         let population = population.next_multiple_of(context.batch_size);
-        Self::Cma(EvolutionStrategy::cma(start, LOCAL_STEP, population, context.coordinates).into())
+        let mut run = EvolutionStrategy::cma(start, LOCAL_STEP, population, context.coordinates);
+        run.best = score;
+        Self::Cma(run.into())
     }
 
     fn lbfgs(start: Vec<f64>, scales: Vec<f64>, context: &PolicyContext) -> Self {
@@ -95,7 +98,7 @@ impl Descents {
                 Solver::Sqp(Sqp::new(start, &scales, context).into())
             }
             0 => Solver::coordinate_search(start, context),
-            _ if context.is_constrained() => Solver::local_cma(start, context),
+            _ if context.is_constrained() => Solver::local_cma(start, Score::default(), context),
             _ if context.has_gradient => Solver::lbfgs(start, scales, context),
             ..=MAX_FOR_SURROGATES if self.allowance > 0.0 => {
                 Solver::TrustRegion(TrustRegion::new(start, &scales, context).into())
@@ -151,7 +154,7 @@ impl Descents {
         if let Solver::Sqp(own) = solver
             && (own.is_blocked() || own.has_stalled() && is_patient)
         {
-            *solver = Solver::local_cma(own.position().to_vec(), context);
+            *solver = Solver::local_cma(own.position().to_vec(), own.score(), context);
             return true;
         }
         self.successor(solver, context).map(|next| *solver = next).is_some()

@@ -101,6 +101,10 @@ impl RestartPolicy for Portfolio {
         self.opening.observe(position, score);
     }
 
+    fn is_opening(&self) -> bool {
+        !(self.opening.is_over() || self.opening.is_flat())
+    }
+
     fn is_settled(&self) -> bool {
         self.opening.is_flat() || self.restarts.is_settled()
     }

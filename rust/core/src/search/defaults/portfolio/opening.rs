@@ -35,6 +35,9 @@ const LATER_SCALE: f64 = 0.3;
 const AXES_WAIT: usize = 25;
 /// Where the scales are open, this many random points come just before it.
 const SCALE_POINTS: usize = 32;
+/// With constraints or residuals, one descent then starts on this share of each variable's size. A
+/// variable with a large offset, such as a date, may matter on no larger scale.
+const CLOSE_SCALE: f64 = 1e-7;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Opening {
@@ -49,6 +52,7 @@ pub struct Opening {
     descended: Option<Score>,
     is_descending: bool,
     has_details: bool,
+    has_looked_closely: bool,
     has_tried_scales: bool,
     has_searched_axes: bool,
     evaluations: usize,
@@ -67,6 +71,10 @@ enum Stage {
 impl Opening {
     pub fn is_flat(&self) -> bool {
         !self.has_varied
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.stage == Stage::Over
     }
 
     #[inline]
@@ -219,6 +227,14 @@ impl Opening {
             return Some(self.descend(descents, context));
         }
         let is_open = scales::are_open(&context.incumbent.position, context.coordinates);
+        if is_open && self.has_details && !std::mem::replace(&mut self.has_looked_closely, true) {
+            let start = context.best_position();
+            let scales = scales::sizes(&start, context.coordinates)
+                .iter()
+                .map(|it| it * CLOSE_SCALE)
+                .collect();
+            return Some(descents.start(start, Some(scales), context));
+        }
         if is_open && !std::mem::replace(&mut self.has_tried_scales, true) {
             return Some(random_points(SCALE_POINTS.next_multiple_of(context.width()), context));
         }

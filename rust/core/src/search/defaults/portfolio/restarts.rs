@@ -43,12 +43,12 @@ const EVOLUTION_SHARE: f64 = 0.25;
 /// With constraints or residuals, a descent is so short that both kinds get these shares, and
 /// CMA-ES first has to save this many evaluations for each variable.
 const OUTPUT_DESCENT_SHARE: f64 = 1.5;
-const OUTPUT_KICK_SHARE: f64 = 1.0;
+const OUTPUT_KICK_SHARE: f64 = 0.72;
 const CMA_SAVINGS: usize = 60;
 /// There, this share of the kicks in a mixed space hold a discrete variable at a nearby value, and
 /// descend on this share of the usual scale.
-const HOLD_RATE: f64 = 0.8;
-const HOLD_SCALE: f64 = 0.3;
+const HOLD_RATE: f64 = 0.76;
+const HOLD_SCALE: f64 = 0.36;
 /// A restart that really improves on the best halves all credit, and earns this much.
 const CREDIT_MEMORY: f64 = 0.5;
 const CREDIT: f64 = 0.25;

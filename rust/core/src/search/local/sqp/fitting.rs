@@ -15,8 +15,8 @@ use crate::surrogates::{Design, OutputModels, Smoother};
 /// A fit takes a trial for each term of a full quadratic, and this many more. To keep it fast it
 /// takes no more than the second number, or so many for each variable if that is more.
 const SPARE_TRIALS: usize = 2;
-const MAX_TRIALS: usize = 32;
-const TRIALS_A_VARIABLE: f64 = 2.5;
+const MAX_TRIALS: usize = 33;
+const TRIALS_A_VARIABLE: f64 = 2.4;
 /// Trials further than this in squared local distance would overflow the fit.
 const MAX_DISTANCE: f64 = 1e30;
 /// Residuals are compressed if there are more than this many for each trial.
@@ -51,7 +51,7 @@ fn order(local: &Mat<f64>, mut rows: Vec<usize>, most: usize) -> Vec<usize> {
     rows
 }
 
-/// Whether a constraint is constant on the side of its boundary where it has `value`.
+/// Whether a constraint that has `value` at the centre is constant on each side of its boundary.
 fn is_flat(value: f64, values: impl Iterator<Item = f64>, dimension: usize) -> bool {
     let (mut equal, mut across) = (0, Vec::new());
     for other in values {
@@ -62,7 +62,7 @@ fn is_flat(value: f64, values: impl Iterator<Item = f64>, dimension: usize) -> b
         }
     }
     // A probe changes one variable, so a few values may be equal by chance.
-    equal > dimension || equal > 1 && across.len() > 1 && across.iter().all(|it| *it == across[0])
+    (equal > dimension || equal > 1 && across.len() > 1) && across.iter().all(|it| *it == across[0])
 }
 
 /// A square matrix whose rows have the same inner products as these columns.
@@ -155,7 +155,9 @@ impl Sqp {
         let mut cost = 0.0;
         let mut smoother = |rows: &[usize], assumed| {
             let points = Mat::from_fn(rows.len(), n, |k, i| local[(i, rows[k])]);
-            let design = Design::new(points, &self.curvatures, self.region.to_variables());
+            // With no point to spare, a curvature would be fitted at the gradient's expense.
+            let curvatures = if rows.len() > n + 1 { &self.curvatures } else { &vec![0.0; n] };
+            let design = Design::new(points, curvatures, self.region.to_variables());
             cost += design.cost();
             Smoother::new(Rc::new(design), assumed)
         };

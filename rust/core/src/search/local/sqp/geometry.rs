@@ -10,20 +10,20 @@ use crate::search::local::region::random_direction;
 use crate::space::NormalizedCoordinates;
 
 /// The lengths of the first probes, and of later points that improve the models.
-const PROBE: f64 = 0.1;
-const GEOMETRY_STEP: f64 = 0.32;
+const PROBE: f64 = 0.053;
+const GEOMETRY_STEP: f64 = 0.71;
 /// An offset that is cut to less than this share of its length is tried on the other side too.
 const CUT_SHORT: f64 = 0.9;
 /// Each round moves the region's shape this share of the way, in logarithms, to one in which the
 /// outputs bend equally along all axes. There is a rate for a loss, and one for residuals.
-const SHAPE_RATE: f64 = 0.064;
-const RESIDUAL_SHAPE_RATE: f64 = 0.18;
+const SHAPE_RATE: f64 = 0.12;
+const RESIDUAL_SHAPE_RATE: f64 = 0.44;
 /// A curvature counts as at least this share of the largest, and this share of the gradient.
-const CURVATURE_FLOOR: f64 = 0.0012;
-const GRADIENT_FLOOR: f64 = 0.16;
+const CURVATURE_FLOOR: f64 = 0.00026;
+const GRADIENT_FLOOR: f64 = 0.08;
 /// The residuals' bend counts as at least these shares of their slope, and of their mean slope.
-const SLOPE_FLOOR: f64 = 0.064;
-const MEAN_SLOPE_FLOOR: f64 = 0.0088;
+const SLOPE_FLOOR: f64 = 0.087;
+const MEAN_SLOPE_FLOOR: f64 = 0.032;
 
 /// The direction of the largest variance, roughly, which is then taken out of the covariance.
 fn least_known(covariance: &mut Mat<f64>, rng: &mut Rng) -> Col<f64> {
@@ -90,7 +90,7 @@ impl Sqp {
         &mut self,
         count: usize,
         (base, mut covariance): (Col<f64>, Mat<f64>),
-        stepper: &mut Stepper,
+        stepper: &Stepper,
         coordinates: &NormalizedCoordinates,
         rng: &mut Rng,
     ) {

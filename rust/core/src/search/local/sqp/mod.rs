@@ -3,11 +3,13 @@
 //! It fits a quadratic to each output of the nearest trials (`fitting.rs`). A round tries the
 //! best point of those models within the region (`step.rs`) or, where they are poorly determined,
 //! points that improve them (`geometry.rs`). A merit function weighs value against violation, and
-//! decides where the centre goes and how the region changes. Integers move with the reals until the
-//! region is too small for them, and options stay fixed.
+//! decides where the centre goes and how the region changes (`acceptance.rs`). Integers move with
+//! the reals until the region is too small for them, and options stay fixed.
 //!
-//! The constants here and in the submodules were tuned on `benches/constrained_tuning.py`.
+//! The radii, factors, variances and floors here and in the submodules were tuned on
+//! `benches/constrained_tuning.py`. The limits and tolerances are rules of thumb.
 
+mod acceptance;
 mod fitting;
 mod geometry;
 mod merit;
@@ -32,49 +34,31 @@ use crate::{Points, Score};
 /// With more variables than this, a step takes too long.
 pub const MAX_VARIABLES: usize = 300;
 /// The first radius, as a share of a bounded axis, and of an unbounded one's starting range.
-const BOUNDED_RADIUS: f64 = 0.37;
-const UNBOUNDED_RADIUS: f64 = 0.47;
+const BOUNDED_RADIUS: f64 = 0.69;
+const UNBOUNDED_RADIUS: f64 = 0.45;
 /// The first variances of `Assumptions`.
-const FIRST_REMAINDER: f64 = 0.072;
-const FIRST_MISFIT: f64 = 0.01;
-const FIRST_DIAGONAL: f64 = 100.0;
+const FIRST_REMAINDER: f64 = 0.0085;
+const FIRST_MISFIT: f64 = 0.001;
+const FIRST_DIAGONAL: f64 = 130.0;
+/// A step that ends within this share of the region's reach of a bound was meant to end on it.
+const BOUND_ROUNDING: f64 = 1e-9;
 /// A round has at most this many points.
 const MAX_WIDTH: usize = 256;
-/// A step is good or poor by the share of its predicted gain that comes true. It is exact if that
-/// share is this close to 1. A trial is an outlier if it loses this many times what the merit was
-/// expected to vary by.
-const GOOD: f64 = 0.58;
-const POOR: f64 = 0.042;
-const EXACT: f64 = 0.013;
-const OUTLIER: f64 = 77.0;
-/// The next radius is the step's length times the factor of its kind. A short step counts as being
-/// as long as the length of its kind.
-const EXACT_FACTOR: f64 = 3.5;
-const GOOD_FACTOR: f64 = 1.9;
-const GOOD_LENGTH: f64 = 0.15;
-const FAIR_FACTOR: f64 = 1.5;
-const FAIR_LENGTH: f64 = 0.43;
-const POOR_FACTOR: f64 = 0.81;
-const POOR_LENGTH: f64 = 0.5;
-/// The factors on the radius after an outlier or a failure, and where the models see no gain.
-const OUTLIER_FACTOR: f64 = 0.33;
+/// The factors on the radius where the models see no gain, and after a failure or many poor steps.
 const NULL_FACTOR: f64 = 0.1;
+const FAILURE_FACTOR: f64 = 0.6;
 /// The search has converged once the models have seen no gain this many times in a row.
 const MAX_NULL_STEPS: usize = 4;
-/// A step is forgiven this many standard deviations of the noise.
-const NOISE_SLACK: f64 = 1.5;
 /// An integer is fixed once the region reaches less than this far along it.
-const MIN_INTEGER_REACH: f64 = 0.5;
-/// A point whose objective is missing is moved into the constraints this many times at most.
-const MAX_REPAIRS: usize = 6;
+const MIN_INTEGER_REACH: f64 = 0.46;
 /// Each of these is a number of evaluations for each variable, plus two. The search gives up after
 /// so many with no gain, so many failures, or so many in all. Gains count as recent for the last.
 const IDLE_A_VARIABLE: f64 = 6.0;
 const BLOCKED_A_VARIABLE: f64 = 4.0;
 const MAX_A_VARIABLE: f64 = 300.0;
-const RECENT_A_VARIABLE: f64 = 0.99;
+const RECENT_A_VARIABLE: f64 = 0.74;
 /// Once the region has shrunk to this share, all of it is taken to lie in one basin.
-const SAME_BASIN: f64 = 0.03;
+const SAME_BASIN: f64 = 0.027;
 /// A search that leaves this share of its violation's penalty to gain is stuck outside.
 const STUCK_SHARE: f64 = 0.1;
 
@@ -121,7 +105,7 @@ struct Forecast {
     noise: f64,
 }
 
-/// Evaluations, but for the last.
+/// Numbers of evaluations. Those of a wide round count for less, as they say less each.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Counts {
     spent: f64,
@@ -129,6 +113,7 @@ struct Counts {
     since_step: usize,
     /// Those that failed, or broke a constraint that has no model.
     blocked: f64,
+    /// The rounds in a row in which the models saw no gain.
     null_steps: usize,
 }
 
@@ -144,11 +129,11 @@ impl Sqp {
         }));
         let mut region = Region::new(&radii);
         (0..axes.len()).filter(|&i| scales[i] == 0.0).for_each(|i| region.fix(i));
-        let equalities = coordinates.linear.iter().filter(|constraint| constraint.is_equality());
-        equalities.for_each(|equality| region.flatten(&equality.coefficients));
+        let start = context.allowed(start);
+        region.flatten_to_fit(&start, coordinates);
         Self {
             round: Points::new(start.len()),
-            centre: Trial { position: context.allowed(start), ..Trial::default() },
+            centre: Trial { position: start, ..Trial::default() },
             trials: Vec::new(),
             curvatures: vec![0.0; region.dimension],
             region,
@@ -220,8 +205,10 @@ impl Sqp {
     /// Adds the point at a step from the centre to the round.
     fn push(&mut self, step: &Col<f64>, coordinates: &NormalizedCoordinates) {
         let (mut position, offset) = (self.centre.position.clone(), self.region.offset(step));
-        for ((x, offset), axis) in position.iter_mut().zip(offset.iter()).zip(coordinates.axes()) {
-            *x = axis.snap(*x + offset);
+        let moves = offset.iter().zip(self.region.reaches());
+        for ((x, (offset, reach)), axis) in position.iter_mut().zip(moves).zip(coordinates.axes()) {
+            let is_on = |bound: &f64| (*x + offset - bound).abs() < BOUND_ROUNDING * reach;
+            *x = axis.snap([axis.lower, axis.upper].into_iter().find(is_on).unwrap_or(*x + offset));
         }
         self.round.push(&position);
     }
@@ -246,63 +233,6 @@ impl Sqp {
             }
         }
     }
-
-    /// Whether a trial is so much worse than the models allow that it would only mislead them.
-    fn is_outlier(&self, trial: &Trial) -> bool {
-        let loss = self.merit.of(&self.centre).value - self.merit.of(trial).value;
-        self.merit.variation > 0.0
-            && trial.loss().is_some()
-            && self.centre.loss().is_some()
-            && loss > OUTLIER * self.merit.variation
-    }
-
-    /// The factor on the radius after a step.
-    fn judge(&mut self, trial: &Trial, Forecast { gain, length, noise }: Forecast) -> f64 {
-        let (before, after) = (self.merit.of(&self.centre), self.merit.of(trial));
-        let slack = NOISE_SLACK * noise;
-        let ratio = match after.violation.total_cmp(&before.violation) {
-            _ if self.merit.is_above_ceiling(trial) => 0.0,
-            std::cmp::Ordering::Equal => (after.value - before.value + slack) / (gain + slack),
-            order => f64::from(order.is_lt()) * GOOD,
-        };
-        self.was_poor = ratio <= POOR || ratio.is_nan();
-        let length = length.min(1.0);
-        match ratio {
-            _ if (ratio - 1.0).abs() < EXACT => EXACT_FACTOR * length.max(GOOD_LENGTH),
-            _ if ratio > GOOD => GOOD_FACTOR * length.max(GOOD_LENGTH),
-            _ if ratio > POOR => FAIR_FACTOR * length.max(FAIR_LENGTH),
-            _ if self.is_outlier(trial) => OUTLIER_FACTOR * length.max(POOR_LENGTH),
-            _ => POOR_FACTOR * length.max(POOR_LENGTH),
-        }
-    }
-
-    /// Goes back inside a constraint that has turned out to say only pass or fail.
-    fn retreat(&mut self) {
-        let own = self.merit.of(&self.centre).violation;
-        let inside =
-            self.trials.iter().filter(|trial| own > 0.0 && self.merit.of(trial).violation == 0.0);
-        if let Some(best) = inside.max_by_key(|trial| self.merit.of(trial)) {
-            (self.centre, self.gradient) = (best.clone(), None);
-        }
-    }
-
-    /// Adds a trial, which becomes the centre if its merit is higher, or at most `slack` lower.
-    fn offer(&mut self, trial: Trial, slack: f64) {
-        let (before, after) = (self.merit.of(&self.centre), self.merit.of(&trial));
-        let is_better = Score { value: after.value + slack, ..after } > before;
-        if self.trials.is_empty() || is_better && !self.merit.is_above_ceiling(&trial) {
-            let gain = Some(after.value - before.value).filter(|gain| gain.is_finite());
-            self.recent_gain += gain.unwrap_or(0.0).max(0.0);
-            let (loss, violation) = (trial.loss().unwrap_or(f64::MAX), trial.score.violation);
-            if self.front.iter().all(|old| loss < old.0 || violation < old.1) {
-                self.front.retain(|old| old.0 < loss || old.1 < violation);
-                self.front.push((loss, violation));
-                self.counts.since_gain = 0.0;
-            }
-            (self.centre, self.gradient) = (trial.clone(), None);
-        }
-        self.trials.push(trial);
-    }
 }
 
 impl BatchSolver for Sqp {
@@ -321,7 +251,7 @@ impl BatchSolver for Sqp {
             if self.round.is_empty() {
                 let has_integers = !self.free_integers(coordinates).is_empty();
                 self.counts.null_steps += usize::from(!has_integers);
-                self.resize(if has_integers { POOR_FACTOR } else { NULL_FACTOR }, coordinates);
+                self.resize(if has_integers { FAILURE_FACTOR } else { NULL_FACTOR }, coordinates);
             }
         }
         self.round.len()
@@ -343,36 +273,8 @@ impl BatchSolver for Sqp {
         self.recent_gain *= 1.0 - (spent / horizon).min(0.5);
         self.counts.spent += spent;
         self.counts.since_gain += spent;
-        let (mut factor, mut forecast) = (None, self.forecast.take());
-        self.lacking.clear();
-        for (row, &score) in scores.iter().enumerate() {
-            let (position, details) = (self.round.row(row).to_vec(), details.get(row).cloned());
-            let (trial, forecast) =
-                (Trial { position, score, details: details.flatten() }, forecast.take());
-            let is_lacking = self.centre.loss().is_some() && self.merit.can_repair(&trial);
-            let is_blocked =
-                self.merit.of(&trial).violation > self.merit.of(&self.centre).violation;
-            let mut is_useful = self.trials.iter().all(|known| known.position != trial.position);
-            is_useful &= !self.is_outlier(&trial);
-            self.keeps_feasible |= is_lacking;
-            if is_lacking && is_useful && self.repairs < MAX_REPAIRS {
-                self.forecast = self.forecast.or(forecast);
-                self.lacking.push(trial.clone());
-            } else if let Some(forecast) = forecast {
-                factor = Some(self.judge(&trial, forecast));
-                self.counts.blocked += f64::from(is_blocked);
-            } else if !is_useful || trial.details.is_none() || is_blocked && trial.loss().is_none()
-            {
-                factor = factor.or(Some(POOR_FACTOR));
-            }
-            if is_useful {
-                let slack = forecast.map_or(0.0, |it| NOISE_SLACK * it.noise);
-                self.offer(trial, if self.was_poor { 0.0 } else { slack });
-            }
-        }
-        self.retreat();
-        self.repairs = if self.lacking.is_empty() { 0 } else { self.repairs + 1 };
-        self.resize(factor.unwrap_or(1.0), coordinates);
+        let factor = self.review(scores, details);
+        self.resize(factor, coordinates);
     }
 
     fn wants_gradient(&self) -> Option<&[f64]> {

@@ -9,9 +9,11 @@ use crate::surrogates::OutputModels;
 
 /// The residuals' own curvature counts as far as they remain after a step with this damping, as a
 /// share of the gradient.
-const RESIDUAL_DAMPING: f64 = 0.1;
+const RESIDUAL_DAMPING: f64 = 0.088;
 /// A Hessian that is not convex gains this multiple of its own size across each active boundary.
 const STIFFENING: f64 = 1.5;
+/// The step of a finite difference on the models.
+const DIFFERENCE: f64 = 1e-5;
 /// A position this close to a bound is on it.
 const ON_BOUND: f64 = 1e-12;
 
@@ -158,6 +160,18 @@ impl Model {
             }
         };
         Prediction { loss, bends: self.fits.limits.as_ref().map_or(Col::zeros(0), bends) }
+    }
+
+    /// The change in each constraint at a step, and a column with its gradient there.
+    pub fn constraints_at(&self, step: &Col<f64>) -> (Col<f64>, Mat<f64>) {
+        let (n, linear) = (step.nrows(), self.jacobian.transpose() * step);
+        let Some(limits) = &self.fits.limits else { return (linear, self.jacobian.clone()) };
+        let points = Mat::from_fn(n, n + 1, |i, k| step[i] + DIFFERENCE * f64::from(i == k));
+        let bends = limits.bends((&self.basis * points).as_ref());
+        let slope = |i: usize, j: usize| {
+            self.jacobian[(i, j)] + (bends[(j, i)] - bends[(j, n)]) / DIFFERENCE
+        };
+        (linear + bends.col(n), Mat::from_fn(n, self.jacobian.ncols(), slope))
     }
 
     /// The standard deviation of each constraint's prediction at a step.

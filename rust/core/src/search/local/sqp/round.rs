@@ -10,14 +10,14 @@ use crate::space::NormalizedCoordinates;
 
 /// After a poor step, the models are improved first if the mean variance of a slope is above the
 /// first number. Where they see no gain, it takes the second. The unit is that of a curvature.
-const POOR_VARIANCE: f64 = 1000.0;
-const NULL_VARIANCE: f64 = 100.0;
+const POOR_VARIANCE: f64 = 21000.0;
+const NULL_VARIANCE: f64 = 21.0;
 /// Above this, some slope has not been measured at all.
 const UNMEASURED: f64 = 1e7;
 /// A round that improves the models has a point for this many variables, as a fit takes long.
 const VARIABLES_A_POINT: usize = 8;
 /// Between two steps, there is at most this share of a point for each variable.
-const MAX_GEOMETRY: f64 = 0.6;
+const MAX_GEOMETRY: f64 = 0.24;
 /// A gain below this share of the loss is rounding, and so is a region that needs this clearance.
 const ROUNDING: f64 = 1e-14;
 const MAX_CLEARANCE: f64 = 0.3;

@@ -12,22 +12,24 @@ use super::model::{Model, Prediction};
 use crate::numeric::subproblem::Subproblem;
 
 /// The move that lowers the violation takes this share of the radius at most.
-const NORMAL_SHARE: f64 = 0.77;
+const NORMAL_SHARE: f64 = 0.95;
 /// A constraint that is further than this many radii inside its boundary is left out.
 const MAX_DISTANCE: f64 = 6.0;
 /// The step takes a negative curvature as a positive one of this share of its size.
-const CONCAVE_SHARE: f64 = 0.12;
+const CONCAVE_SHARE: f64 = 0.072;
 /// It keeps this many standard deviations of the models' error inside each inequality, so that
 /// it is often feasible. That may cost this share of the change in the loss.
-const MARGIN: f64 = 1.3;
-const MARGIN_SHARE: f64 = 0.096;
+const MARGIN: f64 = 1.9;
+const MARGIN_SHARE: f64 = 0.064;
 /// The merit's rate is at least these multiples of the multipliers' norm, of the gradient's, and
 /// of the loss that the step pays for each unit of violation that it removes.
 const MULTIPLIER_RATE: f64 = 1.1;
-const GRADIENT_RATE: f64 = 0.053;
+const GRADIENT_RATE: f64 = 0.11;
 const PRICE_RATE: f64 = 2.0;
 /// A projection onto curved constraints is linearized this many times.
-const PROJECTIONS: usize = 3;
+const PROJECTIONS: usize = 4;
+/// It may make a step this many times as long.
+const MAX_STRETCH: f64 = 1.5;
 /// Rounding an integer may make a step this long.
 const MAX_LENGTH: f64 = 3.0;
 
@@ -189,20 +191,31 @@ impl<'a> Stepper<'a> {
         self.best(steps)
     }
 
-    /// The point within the walls that is nearest to `target`.
-    pub fn confine(&mut self, target: &Col<f64>) -> Col<f64> {
-        let limits = self.walls.iter().copied().chain(self.sides.iter().map(|_| f64::INFINITY));
-        let mut problem = self.restoration.hardened(limits.collect());
-        problem.project(target)
+    fn only_walls(&self) -> Subproblem {
+        let mut problem = self.problem.first(self.walls.len());
+        problem.limits.clone_from(&self.walls);
+        problem
     }
 
-    /// The same within the constraints too, once each is raised by `errors`.
-    pub fn project(&mut self, target: &Col<f64>, errors: &Col<f64>) -> Col<f64> {
+    /// The point within the walls that is nearest to `target`.
+    pub fn confine(&self, target: &Col<f64>) -> Col<f64> {
+        self.only_walls().project(target)
+    }
+
+    /// The same within the constraints too, once each is raised by `errors`, by Newton's method.
+    pub fn project(&self, target: &Col<f64>, errors: &Col<f64>) -> Col<f64> {
         let (mut point, errors) = (target.clone(), errors + self.margins(target, f64::INFINITY));
         for _ in 0..PROJECTIONS {
-            let limits = self.limits(&(self.model.predict(&point).bends + &errors));
-            point = self.restoration.hardened(limits).project(target);
+            let (changes, gradients) = self.model.constraints_at(&point);
+            let mut problem = self.only_walls();
+            for &(j, side) in &self.sides {
+                let value = self.model.fits.constraints[j].value + changes[j] + errors[j];
+                let limit = gradients.col(j).transpose() * &point - value;
+                problem.add(gradients.col(j).iter().map(|slope| side * slope), side * limit);
+            }
+            point = problem.project(&point);
         }
-        point
+        // Far from the centre, the models are not to be trusted.
+        &point * (MAX_STRETCH * target.norm_l2() / point.norm_l2()).min(1.0)
     }
 }
