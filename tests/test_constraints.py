@@ -229,3 +229,8 @@ def test_a_slope_along_an_equality_is_not_called_converged():
 def test_cma_es_finds_an_equality_without_values():
     keywords = {"equalities": ball, "keep_feasible": True, "method": "cma-es", "max_evals": 3000}
     assert all(popem.minimize(bowl, BOX, seed=seed, **keywords).success for seed in range(3))
+
+
+def test_a_start_gives_the_scale_in_a_box_that_is_only_meant_to_be_safe():
+    keywords = {"constraints": ball, "x0": np.full(5, 0.2)}
+    assert median_gap(bowl, [(-1e30, 1e30)] * 5, IN_BALL, 60, **keywords) < 1e-8

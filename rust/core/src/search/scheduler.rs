@@ -102,6 +102,8 @@ pub struct PolicyContext<'a> {
     /// The standard deviation of the noise around the best point; 0 if none has been seen.
     pub noise: f64,
     pub has_gradient: bool,
+    /// Whether the user gave a starting point.
+    pub has_start: bool,
     /// Whether any trial has come with constraints or residuals.
     pub has_details: bool,
     pub rng: &'a mut Rng,
@@ -305,6 +307,7 @@ impl<P: RestartPolicy> Strategy<f64> for RestartScheduler<P> {
             room: 0,
             noise: request.noise,
             has_gradient: context.callbacks.gradient.is_some(),
+            has_start: !self.start.is_empty(),
             has_details: self.has_details,
             rng: &mut rng,
             has_progressed: false,

@@ -135,6 +135,7 @@ impl Descents {
             }
             Solver::Sqp(own) => {
                 self.allowance -= std::mem::take(&mut own.cost) / OUTPUT_WORTH;
+                own.is_noisy = context.noise > 0.0;
                 own.cannot_reach(best)
                     || own.is_near(context.incumbent) && !has_gained(to_beat, context)
             }
@@ -163,21 +164,13 @@ impl Descents {
     /// L-BFGS finishes what a coarser search began. In a mixed space, a descent takes turns between
     /// the reals and the whole numbers.
     fn successor(&self, ended: &Solver, context: &mut PolicyContext) -> Option<Solver> {
+        let unit = vec![1.0; context.coordinates.dimension()];
         let end = match ended {
             Solver::Subspace(own) => {
-                return Some(Solver::lbfgs(
-                    own.position.clone(),
-                    vec![1.0; own.position.len()],
-                    context,
-                ));
+                return Some(Solver::lbfgs(own.position.clone(), unit, context));
             }
             Solver::BrentStep(own) if own.is_additive => {
-                let start = context.best_position();
-                return Some(Solver::lbfgs(
-                    start,
-                    vec![1.0; context.coordinates.dimension()],
-                    context,
-                ));
+                return Some(Solver::lbfgs(context.best_position(), unit, context));
             }
             Solver::CoordinateSearch(own) if own.has_improved => {
                 return Some(self.start(own.position.clone(), None, context));

@@ -155,6 +155,9 @@ impl Opening {
     fn descend(&mut self, descents: &Descents, context: &mut PolicyContext) -> Solver {
         let (start, is_first) = (context.best_position(), self.descended.is_none());
         let scales = (!is_first).then(|| scales::at(&start, LATER_SCALE, context.coordinates));
+        let is_given = self.has_details && context.has_start;
+        let scales =
+            scales.or_else(|| is_given.then(|| scales::of_start(&start, context.coordinates)));
         self.is_descending = true;
         descents.start(start, scales, context)
     }

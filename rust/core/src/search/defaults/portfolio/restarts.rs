@@ -1,6 +1,7 @@
 //! The restarts that follow the opening. The kinds share the evaluations, and whichever has lately
 //! improved on the best gets more. The shares and the constants of CMA-ES were chosen on other
-//! instances of BBOB than the benchmarks use. The rest are rules of thumb.
+//! instances of BBOB than the benchmarks use. Those of kicks under constraints were tuned on
+//! `benches/constrained_tuning.py`. The rest are rules of thumb.
 
 use serde::{Deserialize, Serialize};
 
@@ -40,8 +41,9 @@ const NARROW_SHARE: f64 = 0.1;
 const DESCENT_SHARE: f64 = 0.2;
 const KICK_SHARE: f64 = 0.05;
 const EVOLUTION_SHARE: f64 = 0.25;
-/// With constraints or residuals, a descent is so short that both kinds get these shares, and
+/// With constraints or residuals, a descent is so short that its kinds get these shares, and
 /// CMA-ES first has to save this many evaluations for each variable.
+const OUTPUT_RESCALE_SHARE: f64 = 12.0;
 const OUTPUT_DESCENT_SHARE: f64 = 1.5;
 const OUTPUT_KICK_SHARE: f64 = 0.72;
 const CMA_SAVINGS: usize = 60;
@@ -104,12 +106,12 @@ impl Restarts {
         context: &mut PolicyContext,
     ) -> Option<(Restart, Solver)> {
         let (best, coordinates) = (context.best_position(), context.coordinates);
-        let rescale_share = RESCALE_SHARE / best.len() as f64;
-        let (descent, kick) = match context.has_details {
-            true => (OUTPUT_DESCENT_SHARE, OUTPUT_KICK_SHARE),
-            false => (DESCENT_SHARE, KICK_SHARE),
+        let (rescale, descent, kick) = match context.has_details {
+            true => (OUTPUT_RESCALE_SHARE, OUTPUT_DESCENT_SHARE, OUTPUT_KICK_SHARE),
+            false => (RESCALE_SHARE, DESCENT_SHARE, KICK_SHARE),
         };
-        let shares = [rescale_share, WIDE_SHARE, EVOLUTION_SHARE, NARROW_SHARE, descent, kick];
+        let shares =
+            [rescale / best.len() as f64, WIDE_SHARE, EVOLUTION_SHARE, NARROW_SHARE, descent, kick];
         let allocator = self.allocator.get_or_insert_with(|| {
             // Differential evolution gives little until its end, so it has to save up for a run.
             let mut allocator = Allocator::new(&shares, CREDIT_MEMORY);

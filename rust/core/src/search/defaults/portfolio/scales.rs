@@ -17,6 +17,8 @@ const KEEP_RATE: f64 = 0.3;
 const FLIP_RATE: f64 = 0.3;
 /// The chance that a size is drawn around 1.
 const UNIT_RATE: f64 = 0.25;
+/// Around the user's start, a range counts for at most this many times its size, or than 1.
+const START_SIZES: f64 = 4.0;
 
 /// Whether any real variable may matter on a scale that uniform points do not meet.
 pub fn are_open(best: &[f64], coordinates: &NormalizedCoordinates) -> bool {
@@ -48,6 +50,15 @@ pub fn sizes(position: &[f64], coordinates: &NormalizedCoordinates) -> Vec<f64> 
         })
     };
     coordinates.axes().iter().zip(position).map(scale).collect()
+}
+
+/// The scales for a descent from the user's start. Bounds far beyond it were only meant to be safe.
+pub fn of_start(start: &[f64], coordinates: &NormalizedCoordinates) -> Vec<f64> {
+    let scale = |(axis, x): (&Axis, &f64)| match axis.is_bounded() {
+        true => (START_SIZES * x.abs().max(axis.unit.recip())).min(1.0),
+        false => 1.0,
+    };
+    coordinates.axes().iter().zip(start).map(scale).collect()
 }
 
 /// A position with random sizes.

@@ -87,6 +87,8 @@ pub struct Sqp {
     keeps_feasible: bool,
     width: usize,
     was_poor: bool,
+    /// Whether repeats have shown noise. The models alone may take a poor fit for it.
+    pub is_noisy: bool,
     counts: Counts,
     /// The losses and violations of the centres that no other beats in both. The merit changes from
     /// round to round, so only a new one of these is sure to be a gain.
@@ -147,6 +149,7 @@ impl Sqp {
             keeps_feasible: false,
             width: context.width().min(MAX_WIDTH),
             was_poor: false,
+            is_noisy: context.noise > 0.0,
             counts: Counts::default(),
             front: Vec::new(),
             recent_gain: 0.0,

@@ -168,7 +168,8 @@ impl Sqp {
         let mut base = Col::zeros(n);
         if !is_null && (!is_geometry || self.width > 1) {
             self.push(&step.offset, coordinates);
-            self.forecast = Some(Forecast { gain, length, noise: stepper.model.noise() });
+            let noise = if self.is_noisy { stepper.model.noise() } else { 0.0 };
+            self.forecast = Some(Forecast { gain, length, noise });
             (self.counts.since_step, self.counts.null_steps) = (0, 0);
             base = if self.was_poor { base } else { step.offset };
         } else if is_geometry {
