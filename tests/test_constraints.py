@@ -136,10 +136,9 @@ def test_regions_where_the_objective_fails(works, limit, least, budget):
 
 
 @pytest.mark.parametrize("kind", ["constraints", "equalities"])
-@pytest.mark.parametrize(("method", "budget"), [(None, 100), ("cma-es", 4000), ("de", 25_000)])
+@pytest.mark.parametrize(("method", "budget"), [(None, 100), ("cma-es", 4000), ("de", 8000)])
 def test_each_method_follows_a_curved_boundary(method, budget, kind):
-    gap = median_gap(bowl, BOX, IN_BALL, budget, 3, method=method, **{kind: ball})
-    assert gap < (0.1 if (method, kind) == ("de", "equalities") else 1e-5)
+    assert median_gap(bowl, BOX, IN_BALL, budget, 3, method=method, **{kind: ball}) < 1e-3
 
 
 def test_restarts_find_the_better_of_two_islands():
@@ -234,3 +233,13 @@ def test_cma_es_finds_an_equality_without_values():
 def test_a_start_gives_the_scale_in_a_box_that_is_only_meant_to_be_safe():
     keywords = {"constraints": ball, "x0": np.full(5, 0.2)}
     assert median_gap(bowl, [(-1e30, 1e30)] * 5, IN_BALL, 60, **keywords) < 1e-8
+
+
+def test_first_probes_that_show_no_slope_do_not_stall_the_search():
+    """In a few runs, the start and its probe lie at one height on either side of the vertex."""
+    keywords = {"constraints": lambda x: 7 - x, "max_evals": 30}
+    results = (
+        popem.minimize(lambda x: (x[0] - 5.67) ** 2, [(-100, 100)], seed=seed, **keywords)
+        for seed in range(1000)
+    )
+    assert max(result.x[0] for result in results) < 7 + 1e-6

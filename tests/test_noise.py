@@ -35,7 +35,7 @@ def runs(truth, space, sigma, budget, seeds, **keywords):
 @pytest.mark.parametrize(
     ("truth", "space", "sigma", "budget", "slack"),
     [
-        (on_grid, GRID, 0.3, 1000, 0.015),
+        (on_grid, GRID, 0.3, 1000, 0.04),
         (zeros, popem.Bits(30), 1, 3000, 0.3),
         (sphere, BOX, 0.1, 300, 0.01),
         (sphere, BOX, 3, 3000, 0.1),

@@ -205,7 +205,7 @@ def test_a_run_goes_on_after_its_gradient_has_raised(tmp_path):
     calls = iter(range(10**6))
 
     def failing(x):
-        if next(calls) == 20:
+        if next(calls) == 4:
             raise ZeroDivisionError
         return rosen_der(x)
 

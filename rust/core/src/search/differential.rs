@@ -3,8 +3,8 @@
 //!
 //! A trial moves its parent toward one of the best members and along the difference of two others.
 //! The scale of that move and the rate of crossover are drawn around those that lately succeeded.
-//! The population shrinks over a run of a planned length. Under constraints, a violation below a
-//! falling level counts as none (Takahama and Sakai's epsilon-constrained method).
+//! The population shrinks over a run of a planned length. Under constraints, parents and trials
+//! are compared by an adaptive penalty.
 
 use std::cmp::Reverse;
 use std::f64::consts::PI;
@@ -12,6 +12,7 @@ use std::f64::consts::PI;
 use fearless_simd::Level;
 use serde::{Deserialize, Serialize};
 
+use super::penalty::penalized;
 use super::scheduler::BatchSolver;
 use crate::evaluation::{Population, SharedDetails};
 use crate::numeric::matrix::squared_distance;
@@ -38,12 +39,6 @@ const ELITE_SHARE: f64 = 0.15;
 const HOPELESS_SPREAD: f64 = 0.01;
 /// The run has converged once the values of its better half differ by less than this share.
 const ROUNDING: f64 = 1e-14;
-/// The level of violation falls to a quantile of the members'. It falls more slowly under
-/// equalities, which would stop all progress at a level near 0. It is 0 after the last share of a
-/// run. These were chosen on `benches/constrained_tuning.py`.
-const LEVEL_QUANTILE: f64 = 0.3;
-const EQUALITY_QUANTILE: f64 = 0.5;
-const LEVEL_END: f64 = 0.7;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Settings {
@@ -55,24 +50,17 @@ struct Settings {
 pub struct DifferentialEvolution {
     /// Best first.
     pub members: Population<f64>,
+    /// Their constraints, if there are any.
+    details: Vec<SharedDetails>,
     /// Parents that were replaced. They keep the differences varied.
     archive: Points<f64>,
     trials: Points<f64>,
     settings: Vec<Settings>,
     memory: Vec<Settings>,
     first_size: usize,
-    level: f64,
     /// The planned and the spent evaluations.
     length: usize,
     pub spent: usize,
-}
-
-fn relaxed(score: Score, level: f64) -> Score {
-    if score.violation <= level && score.value > f64::NEG_INFINITY {
-        Score::new(score.value)
-    } else {
-        score
-    }
 }
 
 impl DifferentialEvolution {
@@ -101,7 +89,7 @@ impl DifferentialEvolution {
             members: Population::new(dimension),
             archive: Points::new(dimension),
             first_size: trials.len(),
-            level: f64::MAX,
+            details: Vec::new(),
             trials,
             settings: Vec::new(),
             memory: vec![Settings { scale: FIRST_SCALE, crossover: FIRST_CROSSOVER }; MEMORY],
@@ -115,25 +103,13 @@ impl DifferentialEvolution {
         let (best, median) = (self.members.scores[0], self.members.scores[self.members.len() / 2]);
         median.is_valid()
             && best.is_valid()
-            && best.value - median.value < HOPELESS_SPREAD * (goal.value - best.value)
+            && (best.value - median.value).abs() < HOPELESS_SPREAD * (goal.value - best.value)
     }
 
     fn has_converged(&self) -> bool {
         let (best, median) = (self.members.scores[0], self.members.scores[self.members.len() / 2]);
         best.violation == median.violation
-            && best.value - median.value <= ROUNDING * best.value.abs()
-    }
-
-    fn lower_level(&mut self, details: &[SharedDetails]) {
-        if self.level > 0.0 {
-            let mut violations = Vec::from_iter(self.members.scores.iter().map(|it| it.violation));
-            let has_equalities = details.iter().flatten().any(|it| !it.equalities.is_empty());
-            let share = if has_equalities { EQUALITY_QUANTILE } else { LEVEL_QUANTILE };
-            let rank = (share * violations.len() as f64) as usize;
-            let quantile = *violations.select_nth_unstable_by(rank, f64::total_cmp).1;
-            let is_late = self.spent as f64 > LEVEL_END * self.length as f64;
-            self.level = if is_late { 0.0 } else { self.level.min(quantile) };
-        }
+            && (best.value - median.value).abs() <= ROUNDING * best.value.abs()
     }
 
     fn draw_settings(&self, rng: &mut Rng) -> Settings {
@@ -179,12 +155,13 @@ impl DifferentialEvolution {
 
     /// Replaces each parent that its trial matches or beats, and remembers the settings of the
     /// wins.
-    fn select(&mut self, scores: &[Score]) {
+    fn select(&mut self, scores: &[Score], details: &[SharedDetails]) {
+        let both = [&self.members.scores, scores].concat();
+        let both = penalized(&both, &[&self.details, details].concat()).unwrap_or(both);
         let mut wins = Vec::new();
         for (row, &score) in scores.iter().enumerate() {
             let (parent, trial) = (self.members.points.row_mut(row), self.trials.row(row));
-            let order =
-                relaxed(score, self.level).cmp(&relaxed(self.members.scores[row], self.level));
+            let order = both[scores.len() + row].cmp(&both[row]);
             if order.is_gt() {
                 wins.push((squared_distance(parent, trial).sqrt(), self.settings[row]));
                 self.archive.push(parent);
@@ -192,6 +169,7 @@ impl DifferentialEvolution {
             if order.is_ge() {
                 parent.copy_from_slice(trial);
                 self.members.scores[row] = score;
+                self.details[row] = details[row].clone();
             }
         }
         let lehmer_mean = |of: fn(&Settings) -> f64| {
@@ -237,21 +215,26 @@ impl BatchSolver for DifferentialEvolution {
         _: &NormalizedCoordinates,
         _: Level,
     ) {
-        match self.members.is_empty() {
-            true => self.members.push(self.trials.genes(), scores),
-            false => self.select(scores),
+        let own =
+            |row: usize| details.get(row).cloned().flatten().filter(|it| it.constraints() > 0);
+        let details = Vec::from_iter((0..scores.len()).map(own));
+        if self.members.is_empty() {
+            self.members.push(self.trials.genes(), scores);
+            self.details = details;
+        } else {
+            self.select(scores, &details);
         }
         self.spent += scores.len();
         let left = (1.0 - self.spent as f64 / self.length as f64).max(0.0).powf(SHRINK_POWER);
-        self.lower_level(details);
+        let scores = penalized(&self.members.scores, &self.details);
+        let scores = scores.as_ref().unwrap_or(&self.members.scores);
         let mut ranking = Vec::from_iter(0..self.members.len() as u32);
-        ranking.sort_by_key(|&row| {
-            Reverse(relaxed(self.members.scores[row as usize], self.level).rank())
-        });
+        ranking.sort_by_key(|&row| Reverse(scores[row as usize].rank()));
         ranking.truncate(
             MIN_MEMBERS + (left * (self.first_size - MIN_MEMBERS) as f64).ceil() as usize,
         );
         self.members = self.members.gather(&ranking);
+        self.details = ranking.iter().map(|&row| self.details[row as usize].take()).collect();
         self.archive.take_front(self.archive.len().saturating_sub(ranking.len()));
     }
 }

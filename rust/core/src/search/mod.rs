@@ -13,6 +13,7 @@ mod group_testing;
 mod linkage;
 mod local;
 mod niching;
+mod penalty;
 mod restarts;
 mod scheduler;
 

@@ -7,7 +7,6 @@ mod cma;
 mod elitist;
 pub mod ipop;
 pub mod moments;
-mod penalty;
 mod xnes;
 
 use std::cmp::Reverse;
@@ -19,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::es::cma::Cma;
 use super::es::elitist::{GaussianAdaptation, OnePlusOne};
 use super::es::xnes::Xnes;
+use super::penalty::penalized;
 use super::scheduler::BatchSolver;
 use crate::evaluation::SharedDetails;
 use crate::numeric::gaussian::{Draws, Gaussian};
@@ -187,7 +187,7 @@ impl EvolutionStrategy {
     /// Learns from the scores of `draws`.
     fn update(&mut self, scores: &[Score], details: &[SharedDetails], kernels: Kernels) {
         let plain = ranking(scores);
-        let penalized = penalty::penalized(scores, details).map(|scores| ranking(&scores));
+        let penalized = penalized(scores, details).map(|scores| ranking(&scores));
         let ranking = penalized.as_ref().unwrap_or(&plain);
         let Self { draws, injected, .. } = self;
         let generation = Generation { draws, scores, ranking, injected, kernels };

@@ -21,8 +21,9 @@ const FAIR_FACTOR: f64 = 1.5;
 const FAIR_LENGTH: f64 = 0.35;
 const POOR_FACTOR: f64 = 0.95;
 const POOR_LENGTH: f64 = 0.75;
-/// The factor after an outlier.
+/// The factor after an outlier. After so many in a row, the fault lies with the models.
 const OUTLIER_FACTOR: f64 = 0.33;
+const MAX_OUTLIERS: usize = 3;
 /// A step is forgiven this many standard deviations of the noise.
 const NOISE_SLACK: f64 = 2.5;
 /// A point whose objective is missing is moved into the constraints this many times at most.
@@ -44,7 +45,8 @@ impl Sqp {
             let is_blocked =
                 self.merit.of(&trial).violation > self.merit.of(&self.centre).violation;
             let mut is_useful = self.trials.iter().all(|known| known.position != trial.position);
-            is_useful &= !self.is_outlier(&trial);
+            let is_outlier = self.is_outlier(&trial);
+            is_useful &= !is_outlier;
             self.keeps_feasible |= is_lacking;
             if is_lacking && is_useful && self.repairs < MAX_REPAIRS {
                 self.forecast = self.forecast.or(forecast);
@@ -56,6 +58,7 @@ impl Sqp {
             {
                 factor = factor.or(Some(FAILURE_FACTOR));
             }
+            self.counts.outliers = if is_outlier { self.counts.outliers + 1 } else { 0 };
             if is_useful {
                 let slack = forecast.map_or(0.0, |it| (NOISE_SLACK * it.noise).min(it.gain));
                 self.offer(trial, if self.was_poor { 0.0 } else { slack });
@@ -70,6 +73,7 @@ impl Sqp {
     fn is_outlier(&self, trial: &Trial) -> bool {
         let loss = self.merit.of(&self.centre).value - self.merit.of(trial).value;
         self.merit.variation > 0.0
+            && self.counts.outliers < MAX_OUTLIERS
             && trial.loss().is_some()
             && self.centre.loss().is_some()
             && loss > OUTLIER * self.merit.variation

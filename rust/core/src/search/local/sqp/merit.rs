@@ -8,7 +8,7 @@ use crate::evaluation::{Details, EQUALITY_TOLERANCE, SharedDetails};
 
 /// A gradient below this share of its constraint's value is rounding.
 const ROUNDING: f64 = 1e-13;
-/// An equality that stays within this share of its tolerance all over the region needs no model.
+/// An equality that has always stayed within this share of its tolerance needs no model.
 const MOOT_SHARE: f64 = 1e-3;
 /// A constraint's ceiling is this many times its size and its slope when it is first modelled.
 const CEILING: f64 = 1.5;
@@ -61,10 +61,12 @@ impl Merit {
         self.multipliers.resize(count, 0.0);
         self.ceilings.resize(count, f64::INFINITY);
         for (&Constraint { index, value, is_equality }, slope) in slopes {
-            let is_moot = is_equality && value.abs() + slope < MOOT_SHARE * EQUALITY_TOLERANCE;
+            let is_new = self.ceilings[index].is_infinite();
+            let is_moot =
+                is_equality && is_new && value.abs() + slope < MOOT_SHARE * EQUALITY_TOLERANCE;
             if slope.is_normal() && slope > ROUNDING * value.abs() && !is_moot {
                 self.weights[index] = slope.recip();
-                if self.ceilings[index].is_infinite() {
+                if is_new {
                     self.ceilings[index] = CEILING * (value.abs() + slope);
                 }
             }

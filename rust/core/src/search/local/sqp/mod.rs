@@ -115,6 +115,8 @@ struct Counts {
     since_step: usize,
     /// Those that failed, or broke a constraint that has no model.
     blocked: f64,
+    /// The latest that were all outliers.
+    outliers: usize,
     /// The rounds in a row in which the models saw no gain.
     null_steps: usize,
 }

@@ -1,8 +1,9 @@
-//! An adaptive penalty, by which an evolution strategy ranks its points under constraints.
+//! An adaptive penalty, by which a population is ranked under constraints.
 //!
-//! Ranking feasible points first would squeeze the Gaussian against a boundary, and leave it no way
+//! Ranking feasible points first would squeeze it against a boundary, and leave it no way
 //! along an equality. The penalty is quadratic, and is set from how much the generation's outputs
-//! vary. It therefore stiffens as the Gaussian shrinks, and the constraints' scales do not matter.
+//! vary. It therefore stiffens as the population shrinks, and the constraints' scales do not
+//! matter.
 
 use crate::Score;
 use crate::evaluation::{Details, EQUALITY_TOLERANCE, SharedDetails};
