@@ -198,3 +198,10 @@ def test_a_saved_optimizer_asks_for_its_equalities(tmp_path):
 def test_misuse_is_named(keywords, message):
     with pytest.raises((TypeError, ValueError), match=message):
         popem.minimize(total, BOX, **keywords)
+
+
+def test_an_outputs_own_constraints_come_last_under_keep_feasible():
+    keywords = {"constraints": sphere, "keep_feasible": True, "max_evals": 2000, "seed": 0}
+    result = popem.minimize(lambda x: Output(guarded(x), wall(x)), BOX, **keywords)
+    assert result.fun == pytest.approx(LEAST, abs=0.01)
+    assert result.constraints.tolist() == [sphere(result.x), wall(result.x)]
