@@ -181,10 +181,8 @@ class Result:
         gaps = np.flatnonzero(~(abs(equal) <= EQUALITY_TOLERANCE))
         names += [f"equality[{i}] = {equal[i]:.3g}" for i in gaps]
         more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-        is_close = len(gaps) == 0 and below.max(initial=0) < EQUALITY_TOLERANCE
-        more += " (give inequalities that leave no room between them as equalities=)" * bool(
-            is_close
-        )
+        if len(gaps) == 0 and below.max(initial=0) < EQUALITY_TOLERANCE:
+            more += " (give inequalities that leave no room between them as equalities=)"
         return f", and the nearest breaks {', '.join(names[:_MAX_NAMED])}{more}" if names else ""
 
     def _outputs(self, name: str) -> Floats:

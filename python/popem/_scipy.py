@@ -63,6 +63,10 @@ def _with_arguments(function: Callable[..., Any], args: tuple[Any, ...], x: Floa
     return function(x, *args)
 
 
+def _mapped(mapper: Callable[..., Any], function: Callable[..., Any], points: Floats) -> list[Any]:
+    return list(mapper(function, points))
+
+
 def _keywords(options: Data, warning: Any) -> Data:
     keywords = {_NAMES.get(name, name): value for name, value in options.items()}
     if unknown := sorted(keywords.keys() - inspect.signature(minimize).parameters.keys()):
@@ -105,15 +109,14 @@ def scipy_method(
     if keywords.get("workers") == -1:
         keywords["workers"] = os.cpu_count()
     elif callable(keywords.get("workers")):
-        each, mapper = objective, keywords.pop("workers")
-        objective = partial(lambda points: list(mapper(each, points)))
+        objective = partial(_mapped, keywords.pop("workers"), objective)
         keywords = {"batch_size": os.cpu_count()} | keywords | {"vectorized": True}
         keywords["equalities"] = [
             {"type": "eq", "fun": it} if callable(it) else it
             for it in listed(keywords.get("equalities"))
         ]
         if gradient := keywords.get("gradient"):
-            keywords["gradient"] = lambda points: [gradient(x) for x in points]
+            keywords["gradient"] = partial(_mapped, map, gradient)
     caps = {Stop(_NAMES[name]) for name in ("maxfev", "maxiter") if options.get(name) is not None}
     watch = _Watch(callback, tol, OptimizeResult)
     result = search(
